@@ -1,0 +1,1 @@
+"""Part-based R-CNN in JAX."""

@@ -1,0 +1,1 @@
+"""What every layer shares: boxes, records, settings, errors, photos and devices."""

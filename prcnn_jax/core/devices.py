@@ -1,0 +1,158 @@
+"""Choosing devices, and every call that spans more than one device or host."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+from prcnn_jax.core.errors import InputError, suggest
+from prcnn_jax.core.files import user_cache
+
+AXIS = "devices"
+PLATFORMS = ("cpu", "gpu", "tpu")
+_EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The devices that a job uses, over all hosts."""
+
+    everywhere: tuple[Any, ...]
+
+    @classmethod
+    def select(cls, platform: str | None = None, count: int | None = None) -> "Devices":
+        """`count` devices (default: all) of `platform` (default: the best one present)."""
+        if platform is not None and platform not in PLATFORMS:
+            raise InputError(f"Unknown platform {platform}. {suggest(platform, PLATFORMS)}")
+        try:
+            found = jax.devices(platform)
+        except RuntimeError:
+            if platform not in _EXTRAS:
+                raise
+            raise InputError(
+                f"JAX sees no {platform.upper()}. If this machine has one, install its support "
+                f'with: pip install ".[{_EXTRAS[platform]}]". Otherwise use --platform cpu.'
+            ) from None
+        if count is not None and not 1 <= count <= len(found):
+            raise InputError(
+                f"--devices {count}: {len(found)} {found[0].platform} device(s) are present. "
+                f"Ask for 1 to {len(found)}, or leave the option out to use all."
+            )
+        if count not in (None, len(found)) and jax.process_count() > 1:
+            raise InputError("A job on several hosts uses all their devices: leave --devices out.")
+        _keep_compiled_programs()
+        return cls(tuple(found[:count]))
+
+    @property
+    def local(self) -> list[Any]:
+        return [d for d in self.everywhere if d.process_index == jax.process_index()]
+
+    @property
+    def count(self) -> int:
+        return len(self.everywhere)
+
+    @property
+    def platform(self) -> str:
+        return str(self.everywhere[0].platform)
+
+    @property
+    def name(self) -> str:
+        return f"{self.count} x {self.everywhere[0].device_kind}"
+
+    @property
+    def is_writer(self) -> bool:
+        return jax.process_index() == 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """What one device may hold. A CPU shares the host's memory, so it is given 2 GiB."""
+        return int((self.local[0].memory_stats() or {}).get("bytes_limit", 2 << 30))
+
+    def dtype(self, precision: str) -> Any:
+        """The type of a network's products: `auto` is bfloat16 where the hardware has it."""
+        if precision == "auto":
+            precision = "bfloat16" if _has_bfloat16(self.local[0]) else "float32"
+        return jnp.dtype(precision)
+
+    def batch_size(self, item_bytes: int, on_cpu: int, items: int | None = None) -> int:
+        """A global batch: powers of two for each device, so that few shapes are compiled."""
+        fits = max(1, self.memory_bytes // 4 // item_bytes)
+        each = min(1 << fits.bit_length() - 1, on_cpu if self.platform == "cpu" else 256)
+        if items is not None:
+            each = min(each, 1 << (max(1, -(-items // self.count)) - 1).bit_length())
+        return each * self.count
+
+    def own_rows(self, rows: np.ndarray) -> np.ndarray:
+        """This host's share of a global batch."""
+        return np.split(rows, jax.process_count())[jax.process_index()]
+
+    def replicate(self, tree: Any) -> Any:
+        """Put a copy on each local device, once, for use as `spread`'s first argument."""
+        mesh = jax.sharding.Mesh(np.array(self.local), (AXIS,))
+        return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+
+    def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """Run `function(shared, batch)` with the batch's rows divided among the local devices.
+
+        The call returns at once; `collect` waits for its result.
+        """
+        mapped = _pmap(function, tuple(self.local))
+        shards = len(self.local)
+        return lambda shared, batch: mapped(
+            shared, jax.tree.map(lambda x: x.reshape(shards, -1, *x.shape[1:]), batch)
+        )
+
+    def collect(self, result: Any) -> Any:
+        """The rows of a `spread` call from every host, as NumPy arrays."""
+        rows = jax.tree.map(
+            lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), jax.device_get(result)
+        )
+        if jax.process_count() == 1:
+            return rows
+        return multihost_utils.process_allgather(rows, tiled=True)
+
+    def agree(self, flag: bool) -> bool:
+        """The writer's value of `flag` on every host. Hosts wait here for one another."""
+        if jax.process_count() == 1:
+            return flag
+        return bool(multihost_utils.process_allgather(np.array(flag))[0])
+
+
+def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Join a job of several hosts. What is None is taken from Slurm or the TPU pod."""
+    given = None not in (coordinator, processes, process_id)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate" if given else None,
+        coordinator_bind_address=coordinator,
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _pmap(function: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
+    return jax.pmap(function, AXIS, in_axes=(None, 0), devices=devices)
+
+
+def _keep_compiled_programs() -> None:
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@functools.cache
+def _has_bfloat16(device: Any) -> bool:
+    if device.platform == "gpu":
+        return float(getattr(device, "compute_capability", 0)) >= 8
+    if device.platform == "cpu":
+        flags = Path("/proc/cpuinfo")
+        return flags.exists() and "avx512_bf16" in flags.read_text()
+    return True

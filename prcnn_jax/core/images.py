@@ -1,0 +1,133 @@
+"""The one image decoder: any ordinary photo becomes upright 8-bit RGB."""
+
+import io
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from prcnn_jax.core.errors import PhotoError
+from prcnn_jax.core.records import Box, Photo
+
+MAX_PIXELS = 160_000_000
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+
+Source = str | os.PathLike[str] | np.ndarray
+
+# Pillow warns from 89 megapixels on; MAX_PIXELS is the limit here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class View:
+    """A region of a photo, resized."""
+
+    pixels: UInt8[np.ndarray, "height width 3"]
+    region: Box
+    """What the pixels show, in the upright original."""
+    photo_size: tuple[int, int]
+    """The upright original's width and height."""
+
+    @property
+    def frame(self) -> Float[np.ndarray, "4"]:
+        """The region again, in the view's own pixels."""
+        return np.array([0, 0, self.pixels.shape[1], self.pixels.shape[0]], np.float32)
+
+    def on_canvas(self, side: int) -> UInt8[np.ndarray, "side side 3"]:
+        """The pixels at the top left of a black square, so that all photos have one shape."""
+        height, width, _ = self.pixels.shape
+        return np.pad(self.pixels, ((0, side - height), (0, side - width), (0, 0)))
+
+
+def read_view(source: Source, long_side: int, region: Box | None = None) -> View:
+    """Decode `region` of a photo (by default all of it) with its longer side `long_side` px."""
+    with _opened(source) as image:
+        width, height = _upright_size(image)
+        x0, y0, x1, y1 = region = region or (0.0, 0.0, float(width), float(height))
+        scale = long_side / max(x1 - x0, y1 - y0)
+        # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
+        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        ImageOps.exif_transpose(image, in_place=True)
+        across, down = image.width / width, image.height / height
+        size = (max(1, round((x1 - x0) * scale)), max(1, round((y1 - y0) * scale)))
+        box = (x0 * across, y0 * down, min(x1 * across, image.width), min(y1 * down, image.height))
+        resized = _to_rgb(image).resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
+        return View(np.asarray(resized), region, (width, height))
+
+
+def inspect_photo(path: Path) -> Photo:
+    """Prove that a file decodes to its end, and take its size and hash."""
+    with _opened(path) as image:
+        width, height = _upright_size(image)
+        image.draft(None, (1, 1))
+        image.load()
+        return Photo(path, width, height, sha256(path.read_bytes()).hexdigest()[:32])
+
+
+def encode_jpeg(pixels: UInt8[np.ndarray, "height width 3"], quality: int = 85) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Image.Image]:
+    name = "array" if isinstance(source, np.ndarray) else os.fspath(source)
+    too_large = f"{name}: more than {MAX_PIXELS // 10**6} megapixels. Save a smaller copy."
+    try:
+        with _open(source) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise PhotoError(too_large)
+            yield image
+    except PhotoError:
+        raise
+    except Image.DecompressionBombError:
+        raise PhotoError(too_large) from None
+    except FileNotFoundError:
+        raise PhotoError(f"{name}: no such file.") from None
+    except UnidentifiedImageError:
+        cause = f"not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} image"
+        raise PhotoError(f"{name}: {cause if os.path.getsize(name) else 'empty file'}.") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
+        raise PhotoError(f"{name}: {cause}.") from None
+
+
+def _open(source: Source) -> Image.Image:
+    if not isinstance(source, np.ndarray):
+        return Image.open(source, formats=_FORMATS)
+    if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
+        raise PhotoError(
+            f"array: a photo is uint8 of shape (height, width, 3), not {source.dtype} "
+            f"of shape {source.shape}."
+        )
+    if source.size == 0:
+        raise PhotoError("array: it holds no pixels.")
+    return Image.fromarray(source)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    # Pillow already gives a TIFF's size upright.
+    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in range(
+        5, 9
+    )
+    return (image.height, image.width) if turned else image.size
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

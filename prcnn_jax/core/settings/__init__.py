@@ -1,0 +1,1 @@
+"""Frozen, typed settings, a section for each stage."""

@@ -1,0 +1,1 @@
+"""Data sets: readers, checks, splits and the input pipeline."""

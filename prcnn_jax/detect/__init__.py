@@ -1,0 +1,1 @@
+"""Part detectors, geometric priors and the search that joins them."""

@@ -1,0 +1,1 @@
+"""The trained pieces composed: pure functions from pixels to boxes and classes."""

@@ -1,0 +1,1 @@
+"""Backbones, their weights and their fine-tuning."""

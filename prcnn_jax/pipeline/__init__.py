@@ -1,0 +1,1 @@
+"""The order and caching of stages. No mathematics."""

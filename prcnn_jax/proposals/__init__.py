@@ -1,0 +1,1 @@
+"""Candidate windows, from selective search or from a learned head."""
