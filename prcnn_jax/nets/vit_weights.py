@@ -1,0 +1,114 @@
+"""DINOv2's pretrained weights, from the Hugging Face hub or a file in its layout."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from prcnn_jax.core.errors import InputError, suggest
+from prcnn_jax.nets.tensors import read_tensors
+from prcnn_jax.nets.vit import PATCH, SHAPES, ViT, ViTShape
+
+_FILES = ("model.safetensors", "pytorch_model.bin")
+_PRODUCTS = {
+    "qkv": [f"attention.attention.{name}" for name in ("query", "key", "value")],
+    "mix": ["attention.output.dense"],
+    "up": ["mlp.fc1"],
+    "down": ["mlp.fc2"],
+}
+_VECTORS = {
+    "norm1.scale": "norm1.weight",
+    "norm1.bias": "norm1.bias",
+    "norm2.scale": "norm2.weight",
+    "norm2.bias": "norm2.bias",
+    "mix.gain": "layer_scale1.lambda1",
+    "down.gain": "layer_scale2.lambda1",
+}
+
+
+def load_vit(name: str, weights: str | None) -> ViT:
+    """The network `name`, with the hub's weights or those of a local file or folder."""
+    if name not in SHAPES:
+        raise InputError(f"Unknown backbone {name}. {suggest(name, SHAPES)}")
+    path = _from_hub(name) if weights is None else _local_file(Path(weights).expanduser())
+    tensors = read_tensors(path)
+    try:
+        return import_vit(tensors, SHAPES[name])
+    except ValueError as cause:
+        raise InputError(
+            f"{path}: not the weights of {name} ({cause}). Give {_FILES[0]} of "
+            f"https://huggingface.co/facebook/{name}, or set the backbone that the file is for."
+        ) from None
+
+
+def import_vit(tensors: Mapping[str, np.ndarray], shape: ViTShape) -> ViT:
+    """A network from tensors named as in the hub's files, or a ValueError if they do not fit."""
+    left = {name.removeprefix("dinov2."): tensor for name, tensor in tensors.items()}
+    width, sizes = shape.width, shape.arrays()
+
+    def take(name: str, *size: int) -> np.ndarray:
+        if name not in left:
+            raise ValueError(f"it lacks {name}")
+        if left[name].shape != size:
+            raise ValueError(f"{name} has shape {left[name].shape}, not {size}")
+        if not np.isfinite(left[name]).all():
+            raise ValueError(f"{name} holds NaN or infinity")
+        return np.asarray(left.pop(name), np.float32)
+
+    def stacked(names: list[str], *size: int) -> np.ndarray:
+        layers = (
+            np.concatenate([take(f"encoder.layer.{i}.{name}", *size) for name in names]).T
+            for i in range(shape.depth)
+        )
+        return np.ascontiguousarray(np.stack(list(layers)))
+
+    patch = take("embeddings.patch_embeddings.projection.weight", width, 3, PATCH, PATCH)
+    arrays = {
+        "patch.kernel": np.ascontiguousarray(patch.transpose(2, 3, 1, 0)).reshape(-1, width),
+        "patch.bias": take("embeddings.patch_embeddings.projection.bias", width),
+        "class_token": take("embeddings.cls_token", 1, 1, width)[0, 0],
+        "positions": take("embeddings.position_embeddings", 1, *sizes["positions"])[0],
+        "norm.scale": take("layernorm.weight", width),
+        "norm.bias": take("layernorm.bias", width),
+    }
+    for ours, theirs in _VECTORS.items():
+        arrays[f"blocks.{ours}"] = stacked([theirs], width)
+    for ours, layers in _PRODUCTS.items():
+        _, inputs, outputs = sizes[f"blocks.{ours}.kernel"]
+        each = outputs // len(layers)
+        arrays[f"blocks.{ours}.kernel"] = stacked([f"{n}.weight" for n in layers], each, inputs)
+        arrays[f"blocks.{ours}.bias"] = stacked([f"{n}.bias" for n in layers], each)
+    # Pretraining's mask token and a class layer play no part in the features.
+    unused = [name for name in left if not name.startswith(("embeddings.mask", "classifier."))]
+    if unused:
+        raise ValueError(f"it also holds {unused[0]}")
+    return ViT(shape, arrays)
+
+
+def _local_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    for name in _FILES:
+        if (path / name).is_file():
+            return path / name
+    raise InputError(f"{path}: the folder has no {' or '.join(_FILES)}. Give the weights' file.")
+
+
+def _from_hub(name: str) -> Path:
+    import huggingface_hub
+
+    repository = f"facebook/{name}"
+    cached = huggingface_hub.try_to_load_from_cache(repository, _FILES[0])
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, _FILES[0]))
+    except (
+        Exception
+    ) as error:  # The hub's HTTP library, and so its errors, change with its version.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(
+            f"Could not download {name} ({cause}). Check the connection and run again, or fetch "
+            f"https://huggingface.co/{repository}/resolve/main/{_FILES[0]} and pass it with "
+            "--weights (for the part finder, --set proposals.weights=FILE)."
+        ) from None
