@@ -1,0 +1,114 @@
+"""AlexNet up to fc6, in torchvision's form and in Caffe's.
+
+Widths and groups follow the weights. pool5 is flattened with its channels last, and the rows of
+fc6 are in that order.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from prcnn_jax.core.settings.networks import Layer
+from prcnn_jax.nets.layers import Affine, convolve, max_pool, normalise_locally
+
+Form = Literal["torchvision", "caffenet", "bvlc"]
+"""CaffeNet normalises after pooling; BVLC's AlexNet, otherwise the same, before it."""
+Weights = dict[str, np.ndarray]
+"""Float32 arrays named as in "conv1.kernel" and "fc6.bias"."""
+
+CONVOLUTIONS = ("conv1", "conv2", "conv3", "conv4", "conv5")
+KERNEL_SIDES = (11, 5, 3, 3, 3)
+
+_IMAGENET_MEAN = (255 * 0.485, 255 * 0.456, 255 * 0.406)
+_IMAGENET_DEVIATION = (255 * 0.229, 255 * 0.224, 255 * 0.225)
+_CAFFE_MEAN = (123.0, 117.0, 104.0)
+
+
+class AlexNet(nnx.Module):
+    """Input is RGB in every form: importing Caffe's weights reorders conv1's channels."""
+
+    def __init__(self, form: Form, weights: Mapping[str, Any], dtype: Any = jnp.float32) -> None:
+        self.form = form
+        self.dtype = jnp.dtype(dtype)
+        names = (*CONVOLUTIONS, "fc6") if "fc6.kernel" in weights else CONVOLUTIONS
+        self.layers = nnx.Dict({name: layer_named(name, weights) for name in names})
+
+    @property
+    def mean_colour(self) -> tuple[float, float, float]:
+        return _IMAGENET_MEAN if self.form == "torchvision" else _CAFFE_MEAN
+
+    @property
+    def grid(self) -> tuple[float, float]:
+        return 17.5 - _first_padding(self.form), 16.0
+
+    def pooled_side(self, crop_size: int) -> int:
+        return pool5_side(self.form, crop_size)
+
+    def feature_map(self, pixels: Float[Array, "b h w 3"]) -> Float[Array, "b rows columns c"]:
+        maps = jnp.asarray(pixels, jnp.float32) - np.float32(self.mean_colour)
+        if self.form == "torchvision":
+            maps /= np.float32(_IMAGENET_DEVIATION)
+        maps = self._shrink(self._convolve("conv1", maps, 4, _first_padding(self.form)))
+        maps = self._shrink(self._convolve("conv2", maps, 1, 2))
+        for name in CONVOLUTIONS[2:]:
+            maps = self._convolve(name, maps, 1, 1)
+        return maps
+
+    def from_pooled(self, pooled: Float[Array, "n s s c"], layer: Layer) -> Float[Array, "n d"]:
+        pool5 = jax.lax.collapse(pooled, 1)
+        if layer == "pool5":
+            return pool5.astype(jnp.float32)
+        return jax.nn.relu(self.layers[layer](pool5, self.dtype))
+
+    def embed(self, crops: Float[Array, "b s s 3"], layer: Layer) -> Float[Array, "b d"]:
+        return self.from_pooled(max_pool(self.feature_map(crops)), layer)
+
+    def with_dtype(self, dtype: Any) -> Self:
+        cast = {
+            name: array.astype(dtype) if name.endswith(".kernel") else array
+            for name, array in self._weights().items()
+        }
+        return type(self)(self.form, cast, dtype)
+
+    def for_training(self, dtype: Any) -> Self:
+        """A copy whose products take `dtype`, with the weights left in float32."""
+        return type(self)(self.form, self._weights(), dtype)
+
+    def export(self) -> tuple[dict[str, Any], Weights]:
+        weights = {name: np.asarray(array, np.float32) for name, array in self._weights().items()}
+        return {"family": "alexnet", "form": self.form}, weights
+
+    def _weights(self) -> dict[str, Any]:
+        return {
+            f"{name}.{role}": getattr(layer, role).get_value()
+            for name, layer in self.layers.items()
+            for role in ("kernel", "bias")
+        }
+
+    def _convolve(self, name: str, maps: Array, stride: int, padding: int) -> Array:
+        return jax.nn.relu(convolve(maps, self.layers[name], stride, padding, self.dtype))
+
+    def _shrink(self, maps: Array) -> Array:
+        if self.form == "bvlc":
+            return max_pool(normalise_locally(maps))
+        return normalise_locally(max_pool(maps)) if self.form == "caffenet" else max_pool(maps)
+
+
+def layer_named(name: str, weights: Mapping[str, Any]) -> Affine:
+    return Affine(weights[f"{name}.kernel"], weights[f"{name}.bias"])
+
+
+def pool5_side(form: Form, crop_size: int) -> int:
+    side = (crop_size + 2 * _first_padding(form) - KERNEL_SIDES[0]) // 4 + 1
+    for _ in range(3):
+        side = (side - 1) // 2
+    return side
+
+
+def _first_padding(form: Form) -> int:
+    return 2 if form == "torchvision" else 0
