@@ -1,8 +1,9 @@
 """Settings of the learned proposal head."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from prcnn_jax.core.settings.bounds import Count, Pixels, Share
+from prcnn_jax.core.settings.bounds import Count, Pixels, Share, Within
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,13 @@ class LearnedSettings:
     """Training steps."""
     augmentation: Share = 0.5
     """How far views depart from the photos; 1 suits a finder that is meant for other species."""
+    width: Annotated[int, Within(8, 1024)] = 96
+    """Channels of the head's layers."""
+    batch_size: Annotated[int, Within(1, 1024)] = 8
+    """Views a step."""
+    learning_rate: Annotated[float, Within(1e-6, 0.1)] = 0.003
+    """The highest rate, reached after a twentieth of the steps."""
+    weight_decay: Share = 0.1
+    """Of the head's kernels, for each unit of the learning rate."""
+    dropout: Annotated[float, Within(0, 0.95)] = 0.1
+    """The share of a map's channels that a step leaves out."""
