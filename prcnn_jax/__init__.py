@@ -1,1 +1,62 @@
-"""Part-based R-CNN in JAX."""
+"""Part-based R-CNN in JAX: find an animal and its parts in a photo, and name the species."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from prcnn_jax.core.config import Config
+    from prcnn_jax.core.devices import Devices
+    from prcnn_jax.core.errors import InputError
+    from prcnn_jax.core.records import Dataset, Prediction
+    from prcnn_jax.data.dataset import load_dataset
+    from prcnn_jax.detect.priors import MixturePrior
+    from prcnn_jax.detect.search import search
+    from prcnn_jax.model.model import Model
+    from prcnn_jax.pipeline.evaluating import evaluate
+    from prcnn_jax.pipeline.predicting import predict
+    from prcnn_jax.pipeline.stored import load_model
+    from prcnn_jax.pipeline.study import Study
+    from prcnn_jax.pipeline.training import train
+
+__all__ = [
+    "Config",
+    "Dataset",
+    "Devices",
+    "InputError",
+    "MixturePrior",
+    "Model",
+    "Prediction",
+    "Study",
+    "evaluate",
+    "load_dataset",
+    "load_model",
+    "predict",
+    "search",
+    "train",
+]
+
+# Names are imported on first use, so that `prcnn --help` does not wait for JAX.
+_HOMES = {
+    "Config": "core.config",
+    "Dataset": "core.records",
+    "Devices": "core.devices",
+    "InputError": "core.errors",
+    "MixturePrior": "detect.priors",
+    "Model": "model.model",
+    "Prediction": "core.records",
+    "Study": "pipeline.study",
+    "evaluate": "pipeline.evaluating",
+    "load_dataset": "data.dataset",
+    "load_model": "pipeline.stored",
+    "predict": "pipeline.predicting",
+    "search": "detect.search",
+    "train": "pipeline.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,6 +1,7 @@
 """All the settings of a run, the recipes, and overrides by dotted name."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -56,8 +57,9 @@ class Config:
         return config
 
     def flat(self) -> dict[str, Any]:
-        """Every setting by its dotted name; `Config().set` reads it back."""
-        return flatten(dataclasses.asdict(self))
+        """Every setting by its dotted name, fit for JSON; `Config().set` reads it back."""
+        settings = flatten(dataclasses.asdict(self))
+        return {key: "inf" if value == math.inf else value for key, value in settings.items()}
 
     def for_finder(self) -> "Config":
         """These settings, with the part finder's network as the backbone."""

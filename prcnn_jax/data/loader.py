@@ -1,0 +1,101 @@
+"""Feeding devices: items are loaded on all cores, in order, ahead of their use."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
+Feed = Callable[[Callable[[int], Any], Int[np.ndarray, "batches rows"]], Iterable[Any]]
+"""Given a loader of one item's arrays and a table of item numbers, yields a batch for each row."""
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def import_tensorflow() -> Any:
+    """TensorFlow takes seconds to import and would claim the accelerator, so it comes late."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    import tensorflow as tf
+
+    for kind in ("GPU", "TPU"):
+        if tf.config.get_visible_devices(kind):
+            tf.config.set_visible_devices([], kind)
+    return tf
+
+
+def tf_batches(load: Callable[[int], Any], plan: Int[np.ndarray, "batches rows"]) -> Iterator[Any]:
+    """The feed of every pass over a data set."""
+    tf = import_tensorflow()
+    first, structure = jax.tree.flatten(load(int(plan[0, 0])))
+    failures: list[BaseException] = []
+
+    def load_leaves(index: np.ndarray) -> list[Any]:
+        # TensorFlow would wrap an exception in one of its own, and log a traceback.
+        try:
+            return first if failures or index == plan[0, 0] else jax.tree.leaves(load(int(index)))
+        except Exception as error:
+            failures.append(error)
+            return first
+
+    types = [np.asarray(leaf).dtype for leaf in first]
+    batches = (
+        tf.data.Dataset.from_tensor_slices(plan.ravel())
+        .map(
+            lambda index: tuple(tf.nest.flatten(tf.numpy_function(load_leaves, [index], types))),
+            num_parallel_calls=CORES,
+            deterministic=True,
+        )
+        .batch(plan.shape[1])
+        .prefetch(2)
+    )
+    try:
+        for leaves in batches.as_numpy_iterator():
+            if failures:
+                raise failures[0]
+            yield jax.tree.unflatten(structure, leaves)
+    finally:
+        failures.append(GeneratorExit())  # Loads that are still queued return at once.
+
+
+def thread_batches(
+    load: Callable[[int], Any], plan: Int[np.ndarray, "batches rows"]
+) -> Iterator[Any]:
+    """The same batches from plain threads, for a machine without TensorFlow."""
+    items = ahead(load, plan.ravel().tolist(), 2 * plan.shape[1])
+    for row in plan:
+        yield stack([next(items) for _ in row])
+
+
+def ahead(load: Callable[[Item], Loaded], items: Iterable[Item], depth: int) -> Iterator[Loaded]:
+    """`map` on all cores that holds a bounded number of results."""
+    pending: deque[Future[Loaded]] = deque()
+    pool = ThreadPoolExecutor(CORES)
+    try:
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > depth + CORES:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def stack(items: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *items)
+
+
+def unstack(batch: Any, count: int) -> list[Any]:
+    """The first `count` items of a batch."""
+    leaves, structure = jax.tree.flatten(batch)
+    return [jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(count)]

@@ -1,0 +1,106 @@
+"""Features of boxes in one photo: for the detectors' many windows, and for the classifier's few."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from prcnn_jax.core import boxes
+from prcnn_jax.core.config import Config
+from prcnn_jax.core.settings.networks import Layer
+from prcnn_jax.model.canvas import Canvas
+from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.ops.pool import pool
+from prcnn_jax.ops.warp import with_context
+
+_WARPS_AT_ONCE = {"cpu": 16, "default": 256}
+
+
+@dataclass
+class WindowFeatures:
+    """One photo under the part finder's network. Its maps are computed once, when first used."""
+
+    network: Backbone
+    config: Config
+    canvas: Canvas
+
+    @cached_property
+    def square(self) -> Float[Array, "4"]:
+        """The frame of the stretched photo that the proposal head sees."""
+        return jnp.array([0.0, 0.0, 1.0, 1.0]) * self.config.learned.input_size
+
+    @cached_property
+    def square_map(self) -> Float[Array, "rows columns c"]:
+        return self._map(self.canvas.frame, self.config.learned.input_size)
+
+    @cached_property
+    def pyramid(self) -> tuple[list[Array], list[float]]:
+        size = self.config.working_size
+        sides = [max(round(scale * size), 64) for scale in self.config.features.scales]
+        whole = jnp.array([0.0, 0.0, size, size])
+        return [self._map(whole, side) for side in sides], [side / size for side in sides]
+
+    def of(self, windows: Float[Array, "n 4"], layer: Layer | None = None) -> Float[Array, "n d"]:
+        settings = self.config.features
+        layer = layer or settings.layer
+        regions = with_context(windows, settings.crop_size, settings.context)
+        if settings.pooling == "warp":
+            return self._warped(regions, layer)
+        if self.config.proposals.method == "learned":
+            maps, scales = [self.square_map], [1.0]
+            regions = boxes.reframe(regions, self.canvas.frame, self.square)
+        else:
+            maps, scales = self.pyramid
+        cells = self.network.pooled_side(settings.crop_size)
+        pooled = pool(maps, scales, self.network.grid, regions, cells, settings.crop_size)
+        return self.network.from_pooled(pooled, layer)
+
+    def descriptors(self, windows: Float[Array, "n 4"]) -> Float[Array, "n d"]:
+        """What the `np` prior compares photos by: pool5, where the network has it."""
+        layer = self.config.features.layer
+        return self.of(windows, "pool5" if layer == "fc6" else layer).astype(jnp.float16)
+
+    def _map(self, region: Float[Array, "4"], side: int) -> Float[Array, "rows columns c"]:
+        return self.network.feature_map(self.canvas.cut(region[None], side, self.network))[0]
+
+    def _warped(self, regions: Float[Array, "n 4"], layer: Layer) -> Float[Array, "n d"]:
+        def embed(chunk: Float[Array, "k 4"]) -> Float[Array, "k d"]:
+            side = self.config.features.crop_size
+            return self.network.embed(self.canvas.cut(chunk, side, self.network, False), layer)
+
+        count = len(regions)
+        at_once = min(count, _WARPS_AT_ONCE.get(jax.default_backend(), _WARPS_AT_ONCE["default"]))
+        chunks = jnp.pad(regions, ((0, -count % at_once), (0, 0))).reshape(-1, at_once, 4)
+        features = jax.lax.map(embed, chunks)
+        return features.reshape(-1, features.shape[-1])[:count]
+
+
+def crops(
+    network: Backbone, config: Config, canvases: Canvas, regions: Float[Array, "b k 4"]
+) -> Float[Array, "b k side side 3"]:
+    """The classifier's view of regions, for a batch of photos."""
+    side, smooth = config.features.crop_size, config.classifier.crops == "square"
+    return jax.vmap(lambda canvas, cut: canvas.cut(cut, side, network, smooth))(canvases, regions)
+
+
+def crop_features(
+    networks: Sequence[Backbone],
+    config: Config,
+    canvases: Canvas,
+    regions: Float[Array, "b k 4"],
+    mirror: Bool[Array, ""] | None = None,
+) -> Float[Array, "b k d"]:
+    """Each region through its own network, or all through one. A missing region gives zeros."""
+    pixels = crops(networks[0], config, canvases, regions)
+    if mirror is not None:
+        pixels = jnp.where(mirror, pixels[..., ::-1, :], pixels)
+
+    def embed(network: Backbone, own: Float[Array, "b j s s 3"]) -> Float[Array, "b j d"]:
+        flat = network.embed(own.reshape(-1, *own.shape[2:]), config.features.layer)
+        return flat.reshape(*own.shape[:2], -1)
+
+    features = map(embed, networks, jnp.split(pixels, len(networks), axis=1))
+    return jnp.concatenate(list(features), axis=1) * boxes.present(regions)[..., None]
