@@ -48,7 +48,7 @@ class Devices:
         if count not in (None, len(found)) and jax.process_count() > 1:
             raise InputError("A job on several hosts uses all their devices: leave --devices out.")
         _keep_compiled_programs()
-        return cls(tuple(found[:count]))
+        return cls(tuple(sorted(found, key=lambda device: device.process_index)[:count]))
 
     @property
     def local(self) -> list[Any]:
@@ -95,8 +95,11 @@ class Devices:
 
     def replicate(self, tree: Any) -> Any:
         """Put a copy on each local device, once, for use as `spread`'s first argument."""
-        mesh = jax.sharding.Mesh(np.array(self.local), (AXIS,))
-        return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+        return jax.device_put(tree, self._sharding())
+
+    def scatter(self, rows: Any) -> Any:
+        """Start sending this host's rows to its devices, for use as `in_lockstep`'s batch."""
+        return jax.device_put(self._divided(rows), self._sharding(AXIS))
 
     def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Run `function(shared, batch)` with the batch's rows divided among the local devices.
@@ -104,10 +107,15 @@ class Devices:
         The call returns at once; `collect` waits for its result.
         """
         mapped = _pmap(function, tuple(self.local))
-        shards = len(self.local)
-        return lambda shared, batch: mapped(
-            shared, jax.tree.map(lambda x: x.reshape(shards, -1, *x.shape[1:]), batch)
-        )
+        return lambda shared, batch: mapped(shared, self._divided(batch))
+
+    def in_lockstep(self, function: Callable[[Any, Any, Any], Any]) -> Any:
+        """Run `function(state, shared, batch)` on the devices of all hosts together.
+
+        `state` and `shared` are replicated and `batch` is scattered; `state` is donated. The
+        function must give every device the same result, which `sum_over_devices` lets it do.
+        """
+        return _pmap_in_lockstep(function, self.everywhere)
 
     def collect(self, result: Any) -> Any:
         """The rows of a `spread` call from every host, as NumPy arrays."""
@@ -120,9 +128,26 @@ class Devices:
 
     def agree(self, flag: bool) -> bool:
         """The writer's value of `flag` on every host. Hosts wait here for one another."""
+        return bool(self.from_writer(np.int32(flag)))
+
+    def from_writer(self, tree: Any) -> Any:
+        """The writer's NumPy arrays on every host. The others give arrays of the same shapes."""
         if jax.process_count() == 1:
-            return flag
-        return bool(multihost_utils.process_allgather(np.array(flag))[0])
+            return tree
+        return jax.device_get(multihost_utils.broadcast_one_to_all(tree))
+
+    def _sharding(self, *axes: str) -> jax.sharding.NamedSharding:
+        mesh = jax.sharding.Mesh(np.array(self.local), (AXIS,))
+        return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
+
+    def _divided(self, rows: Any) -> Any:
+        shards = len(self.local)
+        return jax.tree.map(lambda x: x.reshape(shards, len(x) // shards, *x.shape[1:]), rows)
+
+
+def sum_over_devices(tree: Any) -> Any:
+    """For functions that run under `Devices.in_lockstep`."""
+    return jax.lax.psum(tree, AXIS)
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -140,6 +165,13 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
 @functools.lru_cache(maxsize=64)
 def _pmap(function: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
     return jax.pmap(function, AXIS, in_axes=(None, 0), devices=devices)
+
+
+@functools.lru_cache(maxsize=8)
+def _pmap_in_lockstep(function: Callable[[Any, Any, Any], Any], devices: tuple[Any, ...]) -> Any:
+    return jax.pmap(
+        function, AXIS, in_axes=(None, None, 0), out_axes=None, devices=devices, donate_argnums=0
+    )
 
 
 def _keep_compiled_programs() -> None:
