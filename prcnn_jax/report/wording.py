@@ -58,6 +58,12 @@ def interval(rate: Rate) -> str:
     return "-" if rate["value"] is None else f"{100 * rate['low']:.1f} to {100 * rate['high']:.1f}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
@@ -111,8 +117,8 @@ def describe_gain(results: dict[str, Any]) -> str:
     doubt = " A difference this small may be chance." if gain["low"] <= 0 <= gain["high"] else ""
     return (
         f"Against the whole photo, parts changed test accuracy by {points(gain['value'])} points "
-        f"(95% interval {points(gain['low'])} to {points(gain['high'])}): they put "
-        f"{counted(gain['gained'], 'answer')} right and {gain['lost']:,} wrong.{doubt}"
+        f"(95% interval {points(gain['low'])} to {points(gain['high'])}): they corrected "
+        f"{counted(gain['gained'], 'answer')} and spoiled {gain['lost']:,}.{doubt}"
     )
 
 
