@@ -15,7 +15,8 @@ _MAX_NEWTON_STEPS = 200
 _MAX_CG_STEPS = 100
 _CG_REDUCTION = 0.2
 _LINE_SEARCH_STEPS = 12
-_BLOCK_VALUES = {"cpu": 1 << 19, "default": 1 << 26}
+_CPU_BLOCK_VALUES = 1 << 19
+_ACCELERATOR_BLOCK_VALUES = 1 << 26
 
 
 @jax.jit
@@ -27,17 +28,8 @@ def solve_primal(
 
     `costs` is each row's sign times its cost.
     """
-
-    def with_blocks_of(values: int) -> Callable[[], tuple[Array, Array]]:
-        rows = min(len(features), max(values // features.shape[1], costs.shape[1], 16))
-        return lambda: _newton(features, costs, start, rows)
-
-    return jax.lax.platform_dependent(
-        **{platform: with_blocks_of(values) for platform, values in _BLOCK_VALUES.items()}
-    )
-
-
-def _newton(features: Array, costs: Array, start: Array, block: int) -> tuple[Array, Array]:
+    values = _CPU_BLOCK_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_VALUES
+    block = min(len(features), max(values // features.shape[1], costs.shape[1], 16))
     signs = jnp.sign(costs)
 
     def curvature_at(scores: Array) -> Array:
@@ -58,6 +50,7 @@ def _newton(features: Array, costs: Array, start: Array, block: int) -> tuple[Ar
             jnp.where(converged, 0, -gradient),
             jnp.maximum(_CG_REDUCTION**2 * _dot(gradient, gradient), enough / 4),
         )
+        direction = jnp.where(jnp.isfinite(gradient), direction, jnp.nan)  # ends the loop
         change = _scores(features, direction, block)
 
         def refine(_: Array, length: Array) -> Array:

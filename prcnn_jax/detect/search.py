@@ -1,0 +1,131 @@
+"""The geometric search: the root and parts with the best product of scores and prior."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from prcnn_jax.core.errors import InputError
+from prcnn_jax.detect.priors import MixturePrior
+from prcnn_jax.detect.search_inputs import Inputs, checked, problems
+from prcnn_jax.detect.search_pairs import Found, Problem, complete, or_none, part_scores
+from prcnn_jax.detect.search_tiles import root_totals
+from prcnn_jax.ops.gaussians import log_density_bound
+
+__all__ = ["Found", "search", "search_all_triples"]
+
+MAX_TRIPLES = 200**3
+_TRIAL_ROOTS = 8
+_ROUNDING = 1e-4
+
+
+class Plan(NamedTuple):
+    """How much work is done at once. It changes the speed and memory, never the answer."""
+
+    windows_at_once: int
+    tiles_per_step: int
+
+
+CPU_PLAN = Plan(windows_at_once=1, tiles_per_step=64)
+ACCELERATOR_PLAN = Plan(windows_at_once=1 << 17, tiles_per_step=512)
+
+
+def search(
+    boxes: Any,
+    log_scores: Any,
+    prior: MixturePrior | None = None,
+    alpha: Any = 0.1,
+    epsilon: Any = 10.0,
+    valid: Any = None,
+    prune: bool = True,
+    absent: Any = None,
+) -> Found:
+    """For each image, the root r and parts p_i that maximise, exactly,
+
+        log d_0(r) + sum over i of (log d_i(p_i) + alpha log delta_i(p_i, r)),
+
+    where no part sticks out of the root by more than `epsilon`. Ties go to the lowest index.
+    With no solution the indices are -1 and the score is -inf.
+
+    Args:
+        boxes: [B, N, 4] windows as (x0, y0, x1, y1).
+        log_scores: [B, 1 + P, N], the root's first; -inf bars a window from a slot.
+        prior: delta, shared or one for each image; None leaves the box constraint alone.
+        alpha: the prior's weight, zero or more.
+        epsilon: in the units of `boxes`; inf lifts the constraint.
+        valid: [B, N], False for padding.
+        prune: skip windows that score too low to win. The answer is the same.
+        absent: [B, P] log scores of each part being absent, which then has index -1.
+    """
+    inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)
+    plan = CPU_PLAN if jax.default_backend() == "cpu" else ACCELERATOR_PLAN
+    return _search(inputs, bool(prune), plan)
+
+
+def search_all_triples(
+    boxes: Any,
+    log_scores: Any,
+    prior: MixturePrior | None = None,
+    alpha: Any = 0.1,
+    epsilon: Any = 10.0,
+    valid: Any = None,
+    absent: Any = None,
+) -> Found:
+    """The definition of `search`: score every root x head x body, or the like for other parts."""
+    inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)
+    _, slots, windows = inputs.log_scores.shape
+    if windows**slots > MAX_TRIPLES:
+        raise InputError(
+            f"{windows} windows in {slots} slots are more combinations than 200 windows in 3. "
+            "Use search, which gives the same answer."
+        )
+    return _search_all_triples(inputs)
+
+
+@functools.partial(jax.jit, static_argnames=("prune", "plan"))
+def _search(inputs: Inputs, prune: bool, plan: Plan) -> Found:
+    def solve(problem: Problem) -> Found:
+        totals = problem.scores[0]
+        if len(problem.absent):
+            totals = root_totals(_pruned(problem) if prune else problem, plan.tiles_per_step)
+        return complete(problem, totals.argmax())
+
+    batch = problems(inputs)
+    images, _, windows = batch.scores.shape
+    together = min(images, plan.windows_at_once // windows)
+    return jax.lax.map(solve, batch, batch_size=together if together > 1 else None)
+
+
+def _pruned(problem: Problem) -> Problem:
+    """Drop the windows that are in no solution as good as the best of a few likely roots."""
+    _, likely = jax.lax.top_k(problem.scores[0], min(_TRIAL_ROOTS, problem.scores.shape[1]))
+    reached = jax.vmap(lambda root: complete(problem, root).score)(likely).max()
+    bounds = problem.scores
+    if problem.prior is not None:
+        bounds = bounds.at[1:].add(problem.alpha * log_density_bound(problem.prior)[:, None])
+    ceilings = bounds.max(axis=1).at[1:].max(problem.absent)
+    # A window further below its slot's ceiling than this cannot be made up for by the others.
+    gap = ceilings.sum() - reached + _ROUNDING * (1 + jnp.abs(ceilings).sum() + jnp.abs(reached))
+    hopeless = bounds < ceilings[:, None] - gap
+    return problem._replace(scores=jnp.where(hopeless, -jnp.inf, problem.scores))
+
+
+@jax.jit
+def _search_all_triples(inputs: Inputs) -> Found:
+    def solve(problem: Problem) -> Found:
+        slots, windows = problem.scores.shape
+
+        def score(root: jax.Array, *parts: jax.Array) -> jax.Array:
+            # Index `windows`, one past the last, is the part's absence.
+            options = jnp.column_stack([part_scores(problem, root), problem.absent])
+            return problem.scores[0, root] + sum(options[i, p] for i, p in enumerate(parts))
+
+        every = score
+        for slot in reversed(range(slots)):
+            every = jax.vmap(every, tuple(0 if i == slot else None for i in range(slots)))
+        table = every(jnp.arange(windows), *[jnp.arange(windows + 1)] * (slots - 1))
+        index = jnp.stack(jnp.unravel_index(table.argmax(), table.shape))
+        return or_none(jnp.where(index == windows, -1, index), table.max())
+
+    return jax.lax.map(solve, problems(inputs))
