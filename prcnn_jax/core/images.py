@@ -3,16 +3,17 @@
 import io
 import math
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from hashlib import sha256
+from hashlib import file_digest
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, UInt8
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from prcnn_jax.core.errors import PhotoError
 from prcnn_jax.core.records import Box, Photo
@@ -27,11 +28,23 @@ _RAW_SUFFIXES = frozenset(
 UNREADABLE_SUFFIXES = _RAW_SUFFIXES | {".heic", ".heif", ".hif", ".jxl", ".jp2"}
 """Photos that must be converted first: they are reported, never passed over."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Source = str | os.PathLike[str] | np.ndarray
 
 # Pillow warns from 89 megapixels on; MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Odd metadata is common in photos whose pixels are sound.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.\w+ImagePlugin")
 
 
 @dataclass(frozen=True)
@@ -58,26 +71,30 @@ class View:
 def read_view(source: Source, long_side: int, region: Box | None = None) -> View:
     """Decode `region` of a photo (by default all of it) with its longer side `long_side` px."""
     with _opened(source) as image:
-        width, height = _upright_size(image)
+        orientation = _orientation(image)
+        width, height = _upright_size(image, orientation)
         x0, y0, x1, y1 = region = region or (0.0, 0.0, float(width), float(height))
         scale = long_side / max(x1 - x0, y1 - y0)
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        ImageOps.exif_transpose(image, in_place=True)
-        across, down = image.width / width, image.height / height
+        upright = _to_rgb(image)
+        if orientation in _UPRIGHT:
+            upright = upright.transpose(_UPRIGHT[orientation])
+        across, down = upright.width / width, upright.height / height
         size = (max(1, round((x1 - x0) * scale)), max(1, round((y1 - y0) * scale)))
-        box = (x0 * across, y0 * down, min(x1 * across, image.width), min(y1 * down, image.height))
-        resized = _to_rgb(image).resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
+        far = (min(x1 * across, upright.width), min(y1 * down, upright.height))
+        box = (x0 * across, y0 * down, *far)
+        resized = upright.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
         return View(np.asarray(resized), region, (width, height))
 
 
 def inspect_photo(path: Path) -> Photo:
     """Prove that a file decodes to its end, and take its size and hash."""
-    with _opened(path) as image:
-        width, height = _upright_size(image)
+    with _opened(path) as image, path.open("rb") as file:
+        width, height = _upright_size(image, _orientation(image))
         image.draft(None, (1, 1))
-        image.load()
-        return Photo(path, width, height, sha256(path.read_bytes()).hexdigest()[:32])
+        _to_rgb(image).load()
+        return Photo(path, width, height, file_digest(file, "sha256").hexdigest()[:32])
 
 
 def encode_jpeg(pixels: UInt8[np.ndarray, "height width 3"], quality: int = 85) -> bytes:
@@ -102,15 +119,18 @@ def _opened(source: Source) -> Iterator[Image.Image]:
     except FileNotFoundError:
         raise PhotoError(f"{name}: no such file.") from None
     except UnidentifiedImageError:
-        cause = f"not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} image"
+        cause = f"not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} image. Export it as JPEG"
         raise PhotoError(f"{name}: {cause if os.path.getsize(name) else 'empty file'}.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
         raise PhotoError(f"{name}: {cause}.") from None
 
 
 def _open(source: Source) -> Image.Image:
     if not isinstance(source, np.ndarray):
+        # Most raw files are TIFFs, of which Pillow would read the thumbnail.
+        if Path(source).suffix.lower() in _RAW_SUFFIXES and os.path.exists(source):
+            raise PhotoError(f"{os.fspath(source)}: a camera's raw file. Export it as JPEG.")
         return Image.open(source, formats=_FORMATS)
     if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
         raise PhotoError(
@@ -122,17 +142,28 @@ def _open(source: Source) -> Image.Image:
     return Image.fromarray(source)
 
 
-def _upright_size(image: Image.Image) -> tuple[int, int]:
-    # Pillow already gives a TIFF's size upright.
-    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in range(
-        5, 9
-    )
-    return (image.height, image.width) if turned else image.size
+def _orientation(image: Image.Image) -> int:
+    """EXIF's 1 to 8. Pillow turns a TIFF upright itself."""
+    if image.format == "TIFF":
+        return 1
+    if image.format == "PNG":  # Its EXIF may follow the pixels, whose damage must not be missed.
+        image.load()
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return 1
+
+
+def _upright_size(image: Image.Image, orientation: int) -> tuple[int, int]:
+    return (image.height, image.width) if 5 <= orientation <= 8 else image.size
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":  # Editors store 0 to 1, instruments their own units.
+        values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0).clip(0)
+        image = Image.fromarray((values / max(1, values.max()) * 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

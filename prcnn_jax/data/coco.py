@@ -27,6 +27,8 @@ def read_coco(files: dict[Path, str | None], options: PartOptions, reading: Read
             f"{reading.source}: the export holds no annotations. Label the photos, save or "
             "submit that work in the labelling tool, and export again."
         )
+    for path, document in documents.items():
+        _name_unlisted_categories(path, document, reading)
     keypoints = {path: _keypoint_names(document) for path, document in documents.items()}
     every_name = [name for file in keypoints.values() for names in file.values() for name in names]
     rule = choose_rule(list(dict.fromkeys(every_name)), options, reading)
@@ -34,7 +36,7 @@ def read_coco(files: dict[Path, str | None], options: PartOptions, reading: Read
     for path, document in documents.items():
         rules = {key: (len(ns), rule.for_points(ns)) for key, ns in keypoints[path].items()}
         skipped += _read_file(path, files[path], document, rules, reading)
-    for noun, count in skipped.items():
+    for noun, count in (+skipped).items():
         reading.notes.append(f"Skipped {counted(count, noun)}.")
 
 
@@ -57,8 +59,8 @@ def _read_file(
             crowds += 1
         elif image_id not in images:
             reading.problem("image id", where, f"no image has the id {image_id}.")
-        elif category_id not in categories:
-            reading.problem("category id", where, f"no category has the id {category_id}.")
+        elif _text(entry.get("category_id")) is None:
+            reading.problem("category id", where, "no category_id. Give the animal its class.")
         elif (image := images[image_id]) and (category := categories[category_id]):
             count, part_boxes = rules[category_id]
             size = _numbers([image.get("width"), image.get("height")])
@@ -116,6 +118,15 @@ def _by_id(
         elif (earlier := found.setdefault(key, entry)) and earlier[needed] != entry[needed]:
             reading.problem(section, where, f"the id {key} is also that of {earlier[needed]}.")
     return found
+
+
+def _name_unlisted_categories(path: Path, document: Entry, reading: Reading) -> None:
+    """Cut-down exports can lose categories that their annotations still use."""
+    used = {_text(entry.get("category_id")) for entry in document["annotations"]}
+    unlisted = used - {_id(category.get("id")) for category in document["categories"]}
+    for key in sorted(key for key in unlisted if key):
+        document["categories"].append({"id": key, "name": f"category {key}"})
+        reading.notes.append(f'{path.name} lists no category {key}: its class is "category {key}".')
 
 
 def _keypoint_names(document: Entry) -> dict[str, list[str]]:

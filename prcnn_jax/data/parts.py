@@ -1,5 +1,6 @@
 """Grouping keypoints into parts, and the box that a part's points give."""
 
+import json
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,10 +28,10 @@ _HEAD = (
     "forehead nape throat eyebrow earbase"
 )
 _BODY = (
-    "body torso trunk neck throat shoulder withers back spine chest breast belly abdomen thorax "
-    "hip pelvis rump wing fin dorsal tailbase"
+    "body torso trunk neck shoulder elbow withers back spine chest breast belly abdomen thorax "
+    "hip pelvis rump wing fin dorsal tail tailbase"
 )
-_LIMB = "paw hoof foot feet toe ankle knee elbow wrist hand leg thigh"
+_EXTREMITY = "paw hoof foot feet toe ankle knee wrist hand leg thigh"
 
 
 @dataclass(frozen=True)
@@ -85,26 +86,18 @@ def choose_rule(names: Sequence[str], options: PartOptions, reading: Reading) ->
 
 
 def propose_grouping(names: Sequence[str]) -> Grouping:
-    """A head and a trunk. Limbs and the tail's tip swing too far to frame either."""
+    """A head and a trunk. Lower limbs and the tail's tip swing too far to frame either."""
     grouping: Grouping = {"head": [], "body": []}
     for name in dict.fromkeys(names):
         said = {form for word in words(name) for form in (word, word.removesuffix("s"))}
         said |= {word.removeprefix(side) for word in said for side in ("left", "right")}
-        if "tail" in said:
-            in_head, in_body = False, not said & {"tip", "end", "mid", "middle"}
-        elif said & set(_LIMB.split()):
-            in_head, in_body = False, "elbow" in said and not _has_hips(names)
-        else:
-            in_head = bool(said & set(_HEAD.split()))
-            in_body = bool(said & set(_BODY.split())) and (not in_head or "throat" in said)
-        grouping["head"] += [name] * in_head
-        grouping["body"] += [name] * in_body
+        if said & set(_EXTREMITY.split()) or ("tail" in said and said & {"tip", "end", "mid"}):
+            continue
+        if said & set(_HEAD.split()):
+            grouping["head"].append(name)
+        elif said & set(_BODY.split()):
+            grouping["body"].append(name)
     return {part: members for part, members in grouping.items() if members}
-
-
-def _has_hips(names: Sequence[str]) -> bool:
-    """Without hips or shoulders, the elbows are what marks the trunk's lower edge."""
-    return any({"hip", "shoulder"} & set(words(name)) for name in names)
 
 
 def _proposal_note(grouping: Grouping, names: Sequence[str]) -> str:
@@ -113,10 +106,7 @@ def _proposal_note(grouping: Grouping, names: Sequence[str]) -> str:
             f"No parts could be told from the keypoints' names ({listed(list(names), 30)}). "
             f'Group them in a file for --parts, with lines such as: head = ["{names[0]}"]'
         )
-    lines = [
-        f"{part} = [{', '.join(f'{name.strip()!r}' for name in members)}]".replace("'", '"')
-        for part, members in grouping.items()
-    ]
+    lines = [f"{part} = {json.dumps(ns, ensure_ascii=False)}" for part, ns in grouping.items()]
     lead = "Parts proposed from the keypoints' names. To change them, edit these in a --parts file:"
     return "\n".join([lead, *lines])
 

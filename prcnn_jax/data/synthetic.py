@@ -79,12 +79,15 @@ def _photo(
     scale = random.uniform(0.62, 0.86) * (canvas / span).min()
     offset = (canvas - span * scale) * random.uniform(0.1, 0.9, 2) - whole[:2] * scale
 
-    image = _scenery(random, canvas, list(MARKS.values())[:classes], whole[3] * scale + offset[1])
+    boxes = np.stack([whole, _extent(head * facing), _extent(body * facing)])
+    boxes = boxes * scale + np.tile(offset, 2)
+
+    image = _scenery(random, canvas, perch=boxes[0, 3])
     draw = ImageDraw.Draw(image)
+    _fruit(random, draw, canvas, list(MARKS.values())[:classes], head=boxes[1])
     for outline, colour in shapes:
         _fill(draw, outline * facing * scale + offset, colour)
-    boxes = np.stack([whole, _extent(head * facing), _extent(body * facing)])
-    return image.reduce(_SUPERSAMPLING), (boxes * scale + np.tile(offset, 2)) / _SUPERSAMPLING
+    return image.reduce(_SUPERSAMPLING), boxes / _SUPERSAMPLING
 
 
 def _bird(
@@ -92,7 +95,7 @@ def _bird(
 ) -> tuple[list[tuple[Outline, Colour]], Outline, Outline]:
     """Shapes from back to front, then the head and the body, of a bird that faces right."""
     hue, shade = random.random(), random.uniform(0.36, 0.58)
-    coat, wing, bars = (_hsv(hue, 0.32, shade * light) for light in (1, 0.72, 1.35))
+    coat, wing, bars, tail = (_hsv(hue, 0.32, shade * light) for light in (1, 0.74, 1.35, 0.5))
     pale = _hsv(random.uniform(0.06, 0.16), random.uniform(0.02, 0.12), random.uniform(0.94, 1))
     girth, lean = random.uniform(0.64, 0.78), random.uniform(-0.65, 0.05)
     body = _turn(_arc(1, girth), lean)
@@ -103,25 +106,25 @@ def _bird(
         leg = [(-0.06, 0), (0.04, 0), (0.03, floor - 0.06), (0.2, floor), (-0.14, floor)]
         shapes.append((np.add([*leg, (-0.03, floor - 0.06)], (x, 0)), _INK))
     flick, length = random.uniform(-0.1, 0.7), random.uniform(0.42, 0.56)
-    for spread, colour in ((-0.2, wing), (0.2, wing), (0, coat)):
+    for spread, colour in ((-0.2, tail), (0.2, tail), (0, wing)):
         feather = _turn(_arc(length, 0.12) - (length * 0.8, 0), flick + spread) - (0.7, 0)
         shapes.append((_turn(feather, lean), colour))
     shapes.append((body, coat))
-    shapes.append((_turn(_arc(1, girth, 0, 0.8 * np.pi), lean), _hsv(hue, 0.26, shade * 1.2)))
+    shapes.append((_turn(_arc(1, girth, 0, 0.8 * np.pi), lean), _hsv(hue, 0.3, shade * 1.1)))
     droop = random.uniform(-0.25, 0.1)
-    layers = [(_arc(0.62, 0.34), wing)]
+    layers = [(_arc(0.54, 0.32), wing)]
     layers += [(_arc(0.3, 0.025) + np.array([-0.14, y]), bars) for y in (-0.12, 0.02, 0.16)]
-    shapes += [(_turn(_turn(outline, droop) - (0.2, 0), lean), c) for outline, c in layers]
+    shapes += [(_turn(_turn(outline, droop) - (0.12, 0), lean), c) for outline, c in layers]
 
     radius, nod = random.uniform(0.5, 0.58), random.uniform(-0.3, 0.3)
-    neck = _turn(np.array([random.uniform(0.72, 0.9), random.uniform(-0.62, -0.42)]), lean)
+    neck = _turn(np.array([random.uniform(0.66, 0.84), random.uniform(-0.74, -0.56)]), lean)
     crown, cheek = _marks(label)
     tip = random.uniform(1.4, 1.6)
     face = [
         (np.array([(0.85, -0.14), (tip, 0.14), (0.85, 0.36)]), _INK),
         (_arc(1.04, 1.04), wing),
         (_arc(1, 1), pale),
-        (_arc(1, 1, 0.94 * np.pi, 1.87 * np.pi), MARKS[crown]),
+        (_arc(1, 1, np.pi, 1.82 * np.pi), MARKS[crown]),
         *([(_arc(0.4, 0.32) + np.array([-0.2, 0.5]), MARKS[cheek])] if cheek else []),
         (_arc(0.15, 0.15) + np.array([0.46, 0.06]), _INK),
         (_arc(0.05, 0.05) + np.array([0.5, 0.01]), (255, 255, 255)),
@@ -130,10 +133,8 @@ def _bird(
     return shapes + face, face[1][0], body
 
 
-def _scenery(
-    random: np.random.Generator, canvas: np.ndarray, marks: list[Colour], perch: float
-) -> Image.Image:
-    """Sky, hills, a branch at the height `perch`, and fruit in every species' colour."""
+def _scenery(random: np.random.Generator, canvas: np.ndarray, perch: float) -> Image.Image:
+    """Sky, hills, and a branch at the height `perch`."""
     width, height = canvas.tolist()
     top = _hsv(random.uniform(0.5, 0.66), random.uniform(0.2, 0.4), random.uniform(0.8, 0.92))
     horizon = _hsv(random.uniform(0.02, 0.2), random.uniform(0.14, 0.3), 0.9)
@@ -150,14 +151,28 @@ def _scenery(
     bough = perch + unit * 0.012 * np.sin(across / width * 5 + random.uniform(0, 7))
     edges = [np.stack([across, bough + unit * shift], -1) for shift in (-0.014, 0.022)]
     _fill(draw, np.vstack([edges[0], edges[1][::-1]]), _hsv(0.08, 0.36, 0.58))
-    for _ in range(random.integers(7, 12)):
-        centre, radius = canvas * random.random(2), unit * random.uniform(0.03, 0.06)
+    return image
+
+
+def _fruit(
+    random: np.random.Generator,
+    draw: ImageDraw.ImageDraw,
+    canvas: np.ndarray,
+    marks: list[Colour],
+    head: np.ndarray,
+) -> None:
+    """Berries in the species' colours, anywhere but round the head."""
+    # Evenly mixed fruit would leave the crown's colour as the commonest.
+    mix = random.dirichlet(np.full(len(marks), 0.7))
+    for _ in range(random.integers(8, 14)):
+        centre, radius = canvas * random.random(2), canvas.min() * random.uniform(0.035, 0.085)
+        if (centre + radius > head[:2]).all() and (centre - radius < head[2:]).all():
+            continue
         for angle in random.uniform(-np.pi, 0, 2):
             leaf = _turn(_arc(0.8, 0.32) + np.array([1.3, 0]), angle) * radius + centre
             _fill(draw, leaf, _hsv(0.28, 0.36, 0.6))
-        _fill(draw, _arc(radius, radius) + centre, marks[random.integers(len(marks))])
+        _fill(draw, _arc(radius, radius) + centre, marks[random.choice(len(marks), p=mix)])
         _fill(draw, _arc(radius / 5, radius / 5) + centre - radius * 0.4, (250, 244, 236))
-    return image
 
 
 def _arc(across: float, down: float, start: float = 0, end: float = 2 * np.pi) -> Outline:
