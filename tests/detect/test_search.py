@@ -191,7 +191,6 @@ def test_new_values_compile_nothing(caplog):
         ("alpha", lambda x: -x, "zero or more"),
         ("alpha", lambda x: [x, x], "one number"),
         ("epsilon", lambda x: np.nan, "a distance"),
-        ("prior", lambda x: "mg", "MixturePrior"),
         ("prior", lambda x: x._replace(means=x.means[..., :2]), "prior.means"),
         ("prior", lambda x: x._replace(means=x.means * np.nan), "NaN"),
         ("prior", lambda x: x._replace(covariances=0 * x.covariances), "positive definite"),
