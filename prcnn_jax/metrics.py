@@ -17,7 +17,7 @@ PCP_OVERLAP = 0.5
 RECALL_OVERLAPS = (0.5, 0.6, 0.7)
 CURVE_OVERLAPS = tuple(step / 20 for step in range(6, 20))
 CALIBRATION_BINS = 15
-MOST_CONFUSED = 15
+MOST_CONFUSED = 10
 
 _Z = NormalDist().inv_cdf(0.975)
 

@@ -23,8 +23,7 @@ Pixels = UInt8[np.ndarray, "height width 3"]
 
 OVERLAY_SUFFIX = ".boxes.jpg"
 _OVERLAY_MARK = b"prcnn_jax overlay"
-# File systems allow 255 bytes, and a character takes up to four.
-_NAME_CHARACTERS = 56
+_NAME_BYTES = 200  # File systems allow 255.
 _SHEET_GAP = 8
 
 
@@ -41,7 +40,7 @@ def overlay(
     """The view with `found` boxes solid and `true` ones dashed, and `title` in a band below."""
     image = Image.fromarray(view.pixels)
     draw = ImageDraw.Draw(image)
-    text_size, line = max(11, max(image.size) // 30), max(2, round(max(image.size) / 180))
+    text_size, line = max(11, max(image.size) // 30), max(2, round(max(image.size) / 150))
     colours = slot_colours(list({**found, **(true or {})}))
     solid, dashed = _in_view(found, view), _in_view(true or {}, view)
     for slot, box in dashed.items():
@@ -49,8 +48,9 @@ def overlay(
     for slot, box in solid.items():
         draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline="black", width=line + 2)
         draw.rectangle(box.tolist(), outline=colours[slot], width=line)
-    taken: list[Float[np.ndarray, "4"]] = []
-    for slot, box in (dashed | solid).items():
+    labelled = dashed | solid
+    taken = list(labelled.values())
+    for slot, box in labelled.items():
         name = printable(slot)
         font = style.load_font(style.font_file(name), text_size)
         size = np.array([font.getlength(name) + 0.6 * text_size, 1.35 * text_size])
@@ -81,12 +81,13 @@ class OverlayFolder:
     def __init__(self, folder: Path, photos: Sequence[Path]) -> None:
         require_writable(folder)
         inputs = {photo: Path(os.path.realpath(photo)) for photo in photos}
-        stems = Counter(_stem(photo).casefold() for photo in inputs)
+        stems = Counter(_shortened(photo.stem).casefold() for photo in inputs)
         self._targets = {}
         for photo, real in inputs.items():
-            name = _stem(photo)
+            name = _shortened(photo.stem)
             if stems[name.casefold()] > 1:
-                name += f"-{sha256(os.fsencode(real)).hexdigest()[:10]}"
+                digest = sha256(os.fsencode(real)).hexdigest()[:10]
+                name = f"{_shortened(f'{name}-{real.parent.name}')}-{digest}"
             self._targets[photo] = folder / f"{name}{OVERLAY_SUFFIX}"
         real_inputs = set(inputs.values())
         for target in filter(os.path.lexists, self._targets.values()):
@@ -114,8 +115,8 @@ def is_overlay(path: Path) -> bool:
         return _OVERLAY_MARK in file.read(128)
 
 
-def _stem(photo: Path) -> str:
-    return photo.stem[:_NAME_CHARACTERS]
+def _shortened(name: str) -> str:
+    return os.fsencode(name)[:_NAME_BYTES].decode(errors="ignore")
 
 
 def _in_view(named: Mapping[str, Box | None], view: View) -> dict[str, Float[np.ndarray, "4"]]:
@@ -131,7 +132,7 @@ def _dashed_rectangle(
     draw: ImageDraw.ImageDraw, box: Float[np.ndarray, "4"], colour: str, line: int
 ) -> None:
     x0, y0, x1, y1 = map(int, box)
-    dash, period, inner = 3 * line, 6 * line, line - 2
+    dash, period, inner = 3 * line, 6 * line, max(1, line - 2)
     dashes = [
         (x, y, min(x + dash, x1), y + inner)
         for x in range(x0, x1, period)
@@ -151,14 +152,14 @@ def _place_label(
     frame: Float[np.ndarray, "4"],
     taken: Sequence[Float[np.ndarray, "4"]],
 ) -> Float[np.ndarray, "4"]:
-    """The corner of `box` where a label covers least of the others; outside it for choice."""
+    """The corner of `box` where a label hides least of the labels and small boxes `taken`."""
     x0, y0, x1, y1 = box
     tops = (y0 - size[1], y1, y0, y1 - size[1])
     near = np.array([(left, top) for top in tops for left in (x0, x1 - size[0])])
     near = np.maximum(np.minimum(near, frame[2:] - size), 0)
     places = np.concatenate([near, near + size], axis=1)
-    covered = boxes.pairwise_iou(places, np.reshape(taken, (-1, 4))).sum(axis=1)
-    return places[covered.argmin()]
+    hidden = boxes.pairwise_iou(places, np.array(taken)).sum(axis=1)
+    return places[hidden.argmin()]
 
 
 def _with_title(image: Image.Image, title: str, text_size: int) -> Image.Image:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from prcnn_jax.core import boxes
 from prcnn_jax.core.errors import PhotoError
 from prcnn_jax.core.files import write_text
 from prcnn_jax.core.images import encode_jpeg, read_view
@@ -21,7 +22,8 @@ from prcnn_jax.report.templates import environment
 GALLERY_PHOTOS = 12
 MOST_PARTS_DRAWN = 12
 
-_PHOTO_SIDE = 480
+_PHOTO_SIDE = 560
+_TILE_SHAPE = np.array([4, 3])
 _CURVE_POINTS = 200
 
 Chart = tuple[str, bytes]
@@ -96,9 +98,21 @@ def _pictures(cases: Sequence[Case]) -> list[tuple[Case, bytes]]:
     for case in cases:
         # A photo moved since it was scored must not cost a long run its report.
         with suppress(PhotoError):
-            view = read_view(case.photo, _PHOTO_SIDE)
+            view = read_view(case.photo, _PHOTO_SIDE, _around_boxes(case))
             pictures.append((case, encode_jpeg(overlay(view, case.found, case.true))))
     return pictures
+
+
+def _around_boxes(case: Case) -> Box | None:
+    """The region of a gallery tile's shape that holds every box, so that a far animal shows."""
+    shown = boxes.stack([box for box in (*case.found.values(), *case.true.values()) if box])
+    if not len(shown):
+        return None
+    photo = np.array(read_view(case.photo, 1).photo_size)
+    extent = boxes.grow(np.concatenate([shown[:, :2].min(axis=0), shown[:, 2:].max(axis=0)]), 1.3)
+    size = np.minimum(_TILE_SHAPE * (boxes.sides(extent) / _TILE_SHAPE).max(), photo)
+    near = (boxes.centres(extent) - size / 2).clip(0, photo - size)
+    return boxes.unstack(np.concatenate([near, near + size])[None])[0]
 
 
 def _recall_chart(curves: Mapping[str, Mapping[str, list[Any]]]) -> bytes | None:
@@ -113,21 +127,20 @@ def _recall_chart(curves: Mapping[str, Mapping[str, list[Any]]]) -> bytes | None
 
 def _prior_charts(
     geometry: Mapping[str, Float[np.ndarray, "n 4"]], priors: Mapping[str, plots.Mixture]
-) -> list[Chart]:
-    charts = []
+) -> list[list[Chart]]:
+    rows = []
     for index, (part, seen) in enumerate(list(geometry.items())[:MOST_PARTS_DRAWN]):
         mixtures: dict[str, plots.Mixture | None] = {"box": None}
         for name, (weights, means, covariances) in priors.items():
             mixtures[name] = (weights[index], means[index], covariances[index])
-        for name, mixture in mixtures.items():
-            title = f"{part}: {name}"
-            charts.append((title, plots.prior_svg(title, seen, mixture)))
-    return charts
+        titled = {f"{part}: {name}": mixture for name, mixture in mixtures.items()}
+        rows.append([(title, plots.prior_svg(title, seen, m)) for title, m in titled.items()])
+    return rows
 
 
 def _training_charts(curves: Mapping[str, Mapping[str, np.ndarray]]) -> list[Chart]:
     panels = [
-        plots.Panel(name, "Step", "Loss", {"loss": _smoothed(curve["loss"])})
+        plots.Panel(name, "Step", "Loss", {"": _smoothed(curve["loss"])})
         for name, curve in curves.items()
         if len(curve["loss"])
     ]

@@ -22,7 +22,7 @@ from prcnn_jax.report import style
 from prcnn_jax.report.wording import printable
 
 Values = Sequence[Any] | np.ndarray
-Mixture = tuple[Float[np.ndarray, "*p k"], Float[np.ndarray, "*p k 4"], Float[np.ndarray, "..."]]
+Mixture = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Weights, means and covariances over a part's (cx, cy, w, h) relative to the root."""
 
 _MARKERS = "osD^vP*X"
@@ -36,14 +36,13 @@ _SETTINGS = {
     "axes.edgecolor": style.GREY,
     "axes.labelcolor": style.GREY,
     "axes.titlelocation": "left",
-    "axes.titlesize": 11,
-    "axes.titleweight": "bold",
+    "axes.titlesize": 12,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "xtick.color": style.GREY,
     "ytick.color": style.GREY,
     "grid.color": style.FAINT,
-    "legend.frameon": False,
+    "legend.edgecolor": style.FAINT,
     "legend.fontsize": 9,
     "savefig.dpi": 150,
     # Text stays text, which a browser draws in any script.
@@ -58,7 +57,7 @@ class Panel:
     x_label: str
     y_label: str
     series: Mapping[str, tuple[Values, Values]]
-    """Name to x and y. A series of one point is a marker."""
+    """Name to x and y. A series of one point is a marker; a lone one needs no name."""
     log_x: bool = False
 
 
@@ -103,7 +102,8 @@ def prior_svg(title: str, geometry: Float[np.ndarray, "n 4"], mixture: Mixture |
     """A part's training centres in the root's square, under a mixture or else the box rule."""
     with _styled():
         axes = Figure((2.8, 3.0)).add_axes((0.02, 0.02, 0.96, 0.88), aspect="equal")
-        axes.set(xlim=(-0.15, 1.15), ylim=(1.15, -0.15), title=printable(title))
+        axes.set(xlim=(-0.15, 1.15), ylim=(1.15, -0.15))
+        axes.set_title(printable(title), loc="center")
         axes.set_axis_off()
         axes.add_patch(Rectangle((0, 0), 1, 1, fill=False, edgecolor=style.INK, zorder=3))
         if mixture is not None:
@@ -151,7 +151,7 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     axes.grid()
-    if lines:
+    if any(panel.series):
         # Names are set afterwards, since a legend drops those that begin with an underscore.
         labels = axes.legend(lines, ["-"] * len(lines)).get_texts()
         for label, name in zip(labels, panel.series, strict=True):

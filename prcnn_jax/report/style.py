@@ -11,7 +11,7 @@ ORANGE, SKY, YELLOW, PINK = "#e69f00", "#56b4e9", "#f0e442", "#cc79a7"
 GREEN, VERMILION, BLUE = "#009e73", "#d55e00", "#0072b2"
 INK, GREY, FAINT = "#1c2530", "#5b6673", "#e3e7ec"
 
-ON_PHOTOS = (YELLOW, SKY, ORANGE, PINK, GREEN, "#ffffff")
+ON_PHOTOS = (YELLOW, SKY, VERMILION, "#ffffff", GREEN, PINK, ORANGE)
 """Light enough for black labels."""
 ON_PAPER = (BLUE, VERMILION, GREEN, PINK, ORANGE, SKY, INK)
 

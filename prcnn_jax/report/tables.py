@@ -18,7 +18,7 @@ _SPECIES_WIDTH = 32
 
 def print_results(results: dict[str, Any], console: Console) -> None:
     _say(console, wording.describe_data(results), "bold")
-    for note in wording.caveats(results):
+    for note in (*results["data"]["notes"], *wording.caveats(results)):
         _say(console, note)
     accuracies: list[tuple[str, ...]] = [
         (name, percent(rate["value"]), wording.interval(rate), f"{rate['count']:,}")
