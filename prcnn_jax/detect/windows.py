@@ -40,4 +40,6 @@ def targets(
     overlap = overlaps(windows, objects)
     avoided = overlap.max(axis=1, keepdims=True) if settings.negatives == "all" else overlap
     negative = (avoided <= settings.negative_overlap) & boxes.present(windows)[:, None]
-    return jnp.where(overlap >= settings.positive_overlap, settings.positive_weight, -1.0 * negative)
+    return jnp.where(
+        overlap >= settings.positive_overlap, settings.positive_weight, -1.0 * negative
+    )

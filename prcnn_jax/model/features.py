@@ -16,6 +16,9 @@ from prcnn_jax.nets.backbone import Backbone
 from prcnn_jax.ops.pool import pool
 from prcnn_jax.ops.warp import with_context
 
+# Settings may be passed to a compiled function; a change compiles it again.
+jax.tree_util.register_static(Config)
+
 _WARPS_AT_ONCE = {"cpu": 16, "default": 256}
 
 

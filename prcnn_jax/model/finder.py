@@ -106,7 +106,9 @@ def choose(finder: Finder, windows: Windows) -> Located:
     settings, prior = finder.config.search, finder.prior
     if isinstance(prior, NeighbourIndex):
         index = prior
-        prior = jax.vmap(lambda d: neighbour_prior(index, d, settings.neighbours))(windows.descriptor)
+        prior = jax.vmap(lambda d: neighbour_prior(index, d, settings.neighbours))(
+            windows.descriptor
+        )
     found = search(
         windows.boxes,
         windows.log_scores,

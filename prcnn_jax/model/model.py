@@ -40,6 +40,11 @@ class Model:
     def slots(self) -> tuple[str, ...]:
         return (OBJECT, *self.parts)
 
+    def whole_photo(self) -> "Model":
+        """The baseline: the same backbone and method, with no finder."""
+        classifier = self.comparisons.get("whole_photo", self.classifier)
+        return Model(self.config, self.classes, self.seen, None, self.networks[:1], classifier, {})
+
     def with_dtype(self, dtype: Any) -> "Model":
         """A copy for prediction alone, whose networks' products take `dtype`."""
         networks = tuple(network.with_dtype(dtype) for network in self.networks)

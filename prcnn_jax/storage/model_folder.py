@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.files import atomic, write_text
 from prcnn_jax.storage.bundle import Bundle, read_bundle, to_bytes
+from prcnn_jax.storage.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -36,7 +37,9 @@ def find_folder(path: Path) -> Path:
     for folder in (path, path / "model"):
         if (folder / MANIFEST).is_file():
             return folder
-    cause = f"it holds neither {MANIFEST} nor model/{MANIFEST}" if path.exists() else "no such folder"
+    cause = (
+        f"it holds neither {MANIFEST} nor model/{MANIFEST}" if path.exists() else "no such folder"
+    )
     raise InputError(f"{path}: {cause}. Give the --out folder of a finished `prcnn train`.")
 
 
@@ -46,7 +49,9 @@ def load_folder(path: Path, unpack: Callable[[Bundle], Unpacked]) -> Unpacked:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
-            return unpack(Bundle(manifest, _read_weights(folder, manifest["weights_sha256"]).arrays))
+            return unpack(
+                Bundle(manifest, _read_weights(folder, manifest["weights_sha256"]).arrays)
+            )
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
@@ -68,3 +73,10 @@ def _read_weights(folder: Path, sha256: str) -> Bundle:
 
 def _weights_path(folder: Path, sha256: str) -> Path:
     return folder / f"weights-{bytes.fromhex(sha256)[:8].hex()}.safetensors"
+
+
+def find_run(path: Path) -> RunFolder | None:
+    """The run that a model still lies in, if it does."""
+    folder = find_folder(path)
+    run = RunFolder(path if folder != path else folder.resolve().parent)
+    return run if run.is_run and run.model.resolve() == folder.resolve() else None

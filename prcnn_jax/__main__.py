@@ -1,0 +1,3 @@
+from prcnn_jax.cli import main
+
+main()

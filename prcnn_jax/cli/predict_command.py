@@ -1,0 +1,74 @@
+"""`prcnn predict`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from prcnn_jax.cli import options as o
+from prcnn_jax.cli.running import terminal
+from prcnn_jax.core.errors import InputError
+
+_DRAWN_SIDE = 1000
+
+
+def predict(
+    run: o.Run,
+    photos: Annotated[list[Path], Argument(metavar="PHOTO_OR_FOLDER...", help="Folders may nest.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.json|FILE.csv", help="Write the answers as they come.")
+    ] = None,
+    draw: Annotated[Path | None, Option(metavar="DIR", help="Write labelled overlays.")] = None,
+    explain: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page of reasons for each answer.")
+    ] = None,
+    top: Annotated[int, Option(min=1, metavar="K", help="How many species to list.")] = 3,
+    platform: o.Platform = None,
+    devices: o.DeviceCount = None,
+) -> None:
+    """Name the species in each photo, and find its parts."""
+    from prcnn_jax.core.devices import Devices
+    from prcnn_jax.core.images import read_view
+    from prcnn_jax.core.progress import Progress
+    from prcnn_jax.data.folders import find_photos
+    from prcnn_jax.pipeline.predicting import predictions
+    from prcnn_jax.pipeline.record import Record
+    from prcnn_jax.pipeline.stored import load_model
+    from prcnn_jax.report import drawing, outputs, tables
+    from prcnn_jax.storage.model_folder import find_run
+
+    chosen, model, progress = Devices.select(platform, devices), load_model(run), Progress()
+    named = set(photos)  # Overlays that an earlier call left in a folder are not photos.
+    paths = [path for path in find_photos(photos) if path in named or not drawing.is_overlay(path)]
+    if not paths:
+        raise InputError(f"{', '.join(map(str, photos))}: no photos there.")
+    top, failed = min(top, len(model.classes)), 0
+    with ExitStack() as stack:
+        file = out and stack.enter_context(outputs.open_predictions(out, model.slots, top))
+        overlays = draw and drawing.OverlayFolder(draw, paths)
+        if explain:
+            from prcnn_jax.pipeline import explaining
+            from prcnn_jax.report.explain import open_explanations
+
+            page, home = stack.enter_context(open_explanations(explain)), find_run(run)
+            record = home and Record.of(home, model)
+        progress.say(f"Using {chosen.name}")
+        if model.finder is None:
+            progress.say("This model has no part finder: the whole photo is classified.")
+        table = tables.PredictionTable(terminal(), top)
+        meter = stack.enter_context(progress.stage("predicting", len(paths), "photos"))
+        for path, (answer, look) in zip(paths, predictions(model, paths, top, chosen), strict=True):
+            if file:
+                file.add(answer)
+            table.add(answer)
+            if overlays and look:
+                view = read_view(path, _DRAWN_SIDE)
+                overlays.save(path, drawing.overlay(view, answer.boxes, title=answer.caption))
+            if explain:
+                page.add(explaining.explain(model, record, answer, look))
+            failed += look is None
+            meter.advance()
+    if failed:
+        progress.say(f"{failed} of {len(paths)} photo(s) could not be read.")
+        raise Exit(1)
