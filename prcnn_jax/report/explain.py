@@ -51,8 +51,9 @@ class Explanation:
 
 class ExplanationPage:
     def __init__(self, path: Path) -> None:
-        self._html: Any = environment.get_template("explain.html").module
-        self._file = GrowingFile(path, str(self._html.head()), tail=str(self._html.tail()))
+        macros: Any = environment.get_template("explain.html").module
+        self._html = macros
+        self._file = GrowingFile(path, str(macros.head()), tail=str(macros.tail()))
         self._count = 0
 
     def add(self, explanation: Explanation) -> None:

@@ -60,7 +60,7 @@ def write_report(
     tested = [(name, rate) for name, rate in classes.items() if rate["count"]]
     page = environment.get_template("report.html").render(
         results=results,
-        name=Path(results["data"]["source"]).name or results["data"]["source"],
+        name=Path(results["data"]["source"]).name,
         accuracies=[row for row in wording.accuracy_rows(results) if row[1]["count"]],
         calibration="calibration" in results and plots.calibration_svg(results["calibration"]),
         per_class=sorted(tested, key=lambda row: row[1]["value"]),
@@ -105,9 +105,9 @@ def _pictures(cases: Sequence[Case]) -> list[tuple[Case, bytes]]:
 
 def _around_boxes(case: Case) -> Box | None:
     """The region of a gallery tile's shape that holds every box, so that a far animal shows."""
-    shown = boxes.stack([box for box in (*case.found.values(), *case.true.values()) if box])
-    if not len(shown):
+    if not any(case.found.values()):
         return None
+    shown = boxes.stack([box for box in (*case.found.values(), *case.true.values()) if box])
     photo = np.array(read_view(case.photo, 1).photo_size)
     extent = boxes.grow(np.concatenate([shown[:, :2].min(axis=0), shown[:, 2:].max(axis=0)]), 1.3)
     size = np.minimum(_TILE_SHAPE * (boxes.sides(extent) / _TILE_SHAPE).max(), photo)
@@ -131,7 +131,8 @@ def _prior_charts(
     rows = []
     for index, (part, seen) in enumerate(list(geometry.items())[:MOST_PARTS_DRAWN]):
         mixtures: dict[str, plots.Mixture | None] = {"box": None}
-        for name, (weights, means, covariances) in priors.items():
+        for name, prior in priors.items():
+            weights, means, covariances = map(np.asarray, prior)
             mixtures[name] = (weights[index], means[index], covariances[index])
         titled = {f"{part}: {name}": mixture for name, mixture in mixtures.items()}
         rows.append([(title, plots.prior_svg(title, seen, m)) for title, m in titled.items()])

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from prcnn_jax.core.records import Prediction
+
 Rate = dict[str, Any]
 
 CONDITIONS = {
@@ -68,6 +70,14 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def caption(prediction: Prediction) -> str:
+    """An answer in one line, to stand under its picture."""
+    if prediction.status not in ("ok", "unsure"):
+        return STATUSES[prediction.status]
+    best, doubt = prediction.classes[0], " (unsure)" if prediction.status == "unsure" else ""
+    return f"{best.name} {percent(best.probability)}{doubt}"
+
+
 def describe_data(results: dict[str, Any]) -> str:
     data = results["data"]
     parts = f"; parts: {', '.join(data['parts'])}" if data["parts"] else ""
@@ -89,7 +99,9 @@ def caveats(results: dict[str, Any]) -> list[str]:
         if folds["boxes"] == "true":
             notes.append("It uses your own boxes; with boxes that the model finds, expect less.")
     if "accuracy" not in results:
-        notes.append("There are no test photos, so there are no test figures.")
+        notes.append(
+            "There are no test photos of the model's classes, so there are no test figures."
+        )
     elif results["data"]["split"] == "made":
         notes.append("The data named no test photos, so some were held out for the test figures.")
     return notes

@@ -6,6 +6,7 @@ from rich.console import Console
 
 from prcnn_jax.metrics import rate
 from prcnn_jax.report.tables import PredictionTable, print_results
+from prcnn_jax.report.wording import caption
 
 
 @pytest.fixture
@@ -48,6 +49,12 @@ def test_rows_appear_at_once_with_names_as_typed(console, names, make_prediction
         path = f"{'long/' * 30}{name}.jpg"
         table.add(make_prediction(path, [name, "second", "third"]))
         assert printed(console)[-2:] == [f"ok {name} 60.0% {path}", "second 30.0%"]
+
+
+def test_a_caption_shows_doubt_and_names_no_species_without_an_animal(make_prediction):
+    statuses = ("ok", "unsure", "no_animal", "error")
+    captions = [caption(make_prediction(status=status)) for status in statuses]
+    assert captions == ["<b> 60.0%", "<b> 60.0% (unsure)", "no animal", "error"]
 
 
 def test_no_species_is_shown_without_an_animal(console, make_prediction):
