@@ -18,7 +18,7 @@ from prcnn_jax.report.drawing import Pixels, overlay
 from prcnn_jax.report.growing import GrowingFile, require_replaceable
 from prcnn_jax.report.templates import environment
 
-MAX_PHOTOS = 500
+MAX_PHOTOS = 200
 """A page of more would be too large for a browser to open with ease."""
 
 _PHOTO_SIDE, _CROP_SIDE = 560, 160
