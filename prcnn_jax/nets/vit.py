@@ -4,7 +4,6 @@ The blocks' weights are stacked and scanned, so one block is traced and compiled
 """
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,7 +15,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
-from prcnn_jax.nets.vit_layers import block, layer_norm, linear, resize_positions
+from prcnn_jax.nets.vit_layers import layer_norm, linear, resize_positions, run_blocks
 
 PATCH = 14
 _MEAN = (123.675, 116.28, 103.53)
@@ -145,15 +144,7 @@ class ViT(nnx.Module):
             for name, array in weights.items()
             if name.startswith("blocks.")
         }
-        run = functools.partial(block, heads=self.shape.heads, dtype=self.dtype)
-
-        # Gradients keep only each block's input, so that fine-tuning fits in memory.
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def step(tokens: Array, weights: dict[str, Array]) -> tuple[Array, Array]:
-            tokens = run(tokens, weights)
-            return tokens, tokens[:, 0]
-
-        return jax.lax.scan(step, tokens, blocks)
+        return run_blocks(tokens, blocks, self.shape.heads, self.dtype)
 
     def _normalised(self, tokens: Array) -> Array:
         return layer_norm(tokens, self._arrays(), "norm")

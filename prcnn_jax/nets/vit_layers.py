@@ -1,5 +1,6 @@
 """The layers of a vision transformer. Products take `dtype`; sums and results are float32."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,23 +13,52 @@ from jaxtyping import Array, Float
 Weights = Mapping[str, Array]
 
 
-def block(
+def run_blocks(
+    tokens: Float[Array, "b t c"], stacked: Weights, heads: int, dtype: Any
+) -> tuple[Float[Array, "b t c"], Float[Array, "depth b c"]]:
+    """The last block's tokens, and every block's class token."""
+    # To slice bfloat16, XLA's CPU backend widens the whole stack on every call. Integers it leaves.
+    narrow = [name for name, array in stacked.items() if array.dtype == jnp.bfloat16]
+
+    def recast(weights: Weights, kind: Any) -> Weights:
+        return {**weights} | {n: jax.lax.bitcast_convert_type(weights[n], kind) for n in narrow}
+
+    # Gradients keep only each block's input, so that fine-tuning fits in memory.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step(tokens: Array, weights: Weights) -> tuple[Array, Array]:
+        tokens = _block(tokens, recast(weights, jnp.bfloat16), heads, dtype)
+        return tokens, tokens[:, 0]
+
+    return jax.lax.scan(step, tokens, recast(stacked, jnp.uint16))
+
+
+def _block(
     tokens: Float[Array, "b t c"], weights: Weights, heads: int, dtype: Any
 ) -> Float[Array, "b t c"]:
-    qkv = linear(layer_norm(tokens, weights, "norm1"), weights, "qkv", dtype).astype(dtype)
-    q, k, v = jnp.unstack(qkv.reshape(*tokens.shape[:2], 3, heads, -1), axis=2)
-    attended = attention(q, k, v).reshape(tokens.shape)
+    qkv = linear(layer_norm(tokens, weights, "norm1"), weights, "qkv", dtype)
+    attended = jax.lax.platform_dependent(
+        qkv.reshape(*tokens.shape[:2], 3, heads, -1),
+        cpu=_attend_on_cpu,
+        default=functools.partial(attend, dtype=dtype),
+    ).reshape(tokens.shape)
     tokens += weights["mix.gain"] * linear(attended, weights, "mix", dtype)
     hidden = linear(layer_norm(tokens, weights, "norm2"), weights, "up", dtype)
-    hidden = jax.nn.gelu(hidden, approximate=False)
+    # The exact GELU; `jax.nn.gelu` goes through erfc, which takes twice as long.
+    hidden *= 0.5 + 0.5 * jax.lax.erf(hidden * math.sqrt(0.5))
     return tokens + weights["down.gain"] * linear(hidden, weights, "down", dtype)
 
 
-def attention(q: Array, k: Array, v: Array) -> Array:
-    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
-    scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
-    shares = jax.nn.softmax(scores / math.sqrt(q.shape[-1])).astype(v.dtype)
-    return jnp.matmul(shares, v, preferred_element_type=jnp.float32).swapaxes(1, 2)
+def attend(qkv: Float[Array, "b t 3 h d"], dtype: Any) -> Float[Array, "b t h d"]:
+    q, k, v = jnp.unstack(qkv.astype(dtype), axis=2)
+    return jax.nn.dot_product_attention(q, k, v).astype(jnp.float32)
+
+
+def _attend_on_cpu(qkv: Float[Array, "b t 3 h d"]) -> Float[Array, "b t h d"]:
+    """Heads first, in float32 and divided last, XLA fuses this into one tiled kernel."""
+    q, k, v = jnp.unstack(qkv.transpose(2, 0, 3, 1, 4))
+    scores = jnp.einsum("bhqd,bhkd->bhqk", q / math.sqrt(q.shape[-1]), k)
+    shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    return (shares @ v / shares.sum(axis=-1, keepdims=True)).swapaxes(1, 2)
 
 
 def linear(values: Array, weights: Weights, name: str, dtype: Any) -> Array:

@@ -1,0 +1,87 @@
+"""Turning several sources' class scores into calibrated probabilities, when some may be missing.
+
+    logits = sharpness * (sources / present)^growth * (bias + sum of present share * scores)
+
+The parameters minimise the log loss of held-out examples. A prior keeps them sensible when those
+are few or all right, and stands in when there are none.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+# The prior's precision for the log sharpness, the growth and each log share.
+_FIRMNESS = (8.0, 30.0, 12.0)
+_GROWTH = 0.9
+
+
+class Calibration(NamedTuple):
+    sharpness: Float[np.ndarray, " counts"]
+    """By the number of sources present, from none to all."""
+    shares: Float[np.ndarray, " sources"]
+    loss: float
+
+    def probabilities(
+        self,
+        scores: Float[np.ndarray, "n sources classes"],
+        bias: Float[np.ndarray, "#n classes"],
+        present: Bool[np.ndarray, "n sources"],
+    ) -> Float[np.ndarray, "n classes"]:
+        total = ((present * self.shares)[:, None] @ scores)[:, 0] + bias
+        return np.exp(_log_softmax(self.sharpness[present.sum(axis=1), None] * total))
+
+
+def calibrate(
+    scores: Float[np.ndarray, "n sources classes"],
+    bias: Float[np.ndarray, "n classes"],
+    present: Bool[np.ndarray, "copies n sources"],
+    labels: Int[np.ndarray, " n"],
+    evidence: float,
+    weigh_sources: bool,
+) -> Calibration:
+    """Fit on each example under each of its `copies` of presence.
+
+    Summed scores should have a spread of about 1. `evidence` is how many independent examples
+    the rows are worth.
+    """
+    from scipy.optimize import minimize
+
+    count, sources, classes = scores.shape
+    scarcity = np.log(sources / np.maximum(np.arange(sources + 1), 1))
+    prior = np.array([np.log(0.9 * np.log(max(classes, 2))), _GROWTH] + [0.0] * sources)
+    firmness = np.repeat(_FIRMNESS, (1, 1, sources))
+    shown = present.swapaxes(0, 1)
+    counts, rows = shown.sum(axis=-1), np.arange(count)
+
+    def unpack(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sharpness, shares = np.exp(x[0] + x[1] * scarcity), np.exp(x[2:])
+        return sharpness.astype(np.float32), shares.astype(np.float32)
+
+    def log_loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        sharpness, shares = unpack(x)
+        factors = sharpness[counts][..., None] * shown * shares
+        logits = factors @ scores + sharpness[counts][..., None] * bias[:, None]
+        log_shares = _log_softmax(logits)
+        errors = np.exp(log_shares)
+        errors[rows, :, labels] -= 1
+        by_sharpness = (errors * logits).sum(axis=-1)
+        by_share = (factors * (errors @ scores.swapaxes(1, 2))).sum(axis=(0, 1))
+        slope = [by_sharpness.sum(), (by_sharpness * scarcity[counts]).sum(), *by_share]
+        loss = -log_shares[rows, :, labels].sum(dtype=float)
+        return loss / counts.size, np.array(slope) / counts.size
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        (loss, slope), pull = log_loss(x), firmness * (x - prior) / evidence
+        return loss + pull @ (x - prior) / 2, slope + pull
+
+    if count == 0:
+        return Calibration(*unpack(prior), 0.0)
+    bounds = [(-6, 6), (0, 2)] + [(-6, 6) if weigh_sources else (0, 0)] * sources
+    best = minimize(objective, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-5).x
+    return Calibration(*unpack(best), log_loss(best)[0])
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    below = logits - logits.max(axis=-1, keepdims=True)
+    return below - np.log(np.exp(below).sum(axis=-1, keepdims=True))
