@@ -88,6 +88,12 @@ def read_view(source: Source, long_side: int, region: Box | None = None) -> View
         return View(np.asarray(resized), region, (width, height))
 
 
+def read_size(source: Source) -> tuple[int, int]:
+    """The upright width and height, from the file's header."""
+    with _opened(source) as image:
+        return _upright_size(image)
+
+
 def inspect_photo(path: Path) -> Photo:
     """Prove that a file decodes to its end, and take its size and hash."""
     with _opened(path) as image, path.open("rb") as file:

@@ -12,7 +12,7 @@ from prcnn_jax.core import boxes
 from prcnn_jax.core.errors import PhotoError
 from prcnn_jax.core.images import inspect_photo
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.core.records import OBJECT, Photo
+from prcnn_jax.core.records import OBJECT, Photo, Split
 from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, counted, tidy
 
 _PHOTOS_A_TASK = 16
@@ -39,10 +39,13 @@ def check_photos(reading: Reading, progress: Progress) -> list[Photo | None]:
     for (path, row), result in zip(first.items(), results, strict=True):
         if isinstance(result, str):
             reading.problem("photo" if os.path.exists(path) else "no photo", row.where, result)
-        elif row.stated_size and row.stated_size != (result.width, result.height):
-            reading.problem("size", row.where, _size_mismatch(result, *row.stated_size))
         else:
             photos[path] = result
+    for row in reading.annotations:
+        photo = photos.get(row.path)
+        if photo and row.stated_size and row.stated_size != (photo.width, photo.height):
+            reading.problem("size", row.where, _size_mismatch(photo, *row.stated_size))
+            del photos[row.path]
     return [photos.get(row.path) for row in reading.annotations]
 
 
@@ -105,6 +108,16 @@ def check_classes(reading: Reading) -> dict[str, str]:
             elif not name or name != name.encode(errors="replace").decode():
                 reading.problem("class", where, "the class's name is blank or not text. Rename it.")
     return names
+
+
+def check_trained(reading: Reading, names: dict[str, str], sides: dict[str | None, Split]) -> None:
+    """Every class needs a training photo, unless the set is for testing alone."""
+    settled = {names[row.class_name] for row in reading.annotations if sides[row.split] == "train"}
+    for row in reading.annotations if settled else ():
+        if (name := names[row.class_name]) not in settled:
+            fault = f'the class "{name}" has no training photo. Give it one, or remove it.'
+            reading.problem("untrained", row.where or str(row.path), fault)
+            settled.add(name)
 
 
 def _inspect(paths: list[Path]) -> list[Photo | str]:

@@ -58,9 +58,9 @@ def _read_file(
         if str(entry.get("iscrowd")).lower() in ("1", "1.0", "true"):
             crowds += 1
         elif image_id not in images:
-            reading.problem("image id", where, f"no image has the id {image_id}.")
+            reading.reject("image id", where, f"no image has the id {image_id}.")
         elif _text(entry.get("category_id")) is None:
-            reading.problem("category id", where, "no category_id. Give the animal its class.")
+            reading.reject("category id", where, "no category_id. Give the animal its class.")
         elif (image := images[image_id]) and (category := categories[category_id]):
             count, part_boxes = rules[category_id]
             size = _numbers([image.get("width"), image.get("height")])
@@ -113,7 +113,7 @@ def _by_id(
     for position, entry in enumerate(document[section], 1):
         where, key = f"{path}, {section} entry {position}", _id(entry.get("id"))
         if lacking := [name for name in ("id", needed) if _text(entry.get(name)) is None]:
-            reading.problem(section, where, f"no {' or '.join(lacking)}.")
+            reading.reject(section, where, f"no {' or '.join(lacking)}.")
             found[key] = None
         elif (earlier := found.setdefault(key, entry)) and earlier[needed] != entry[needed]:
             reading.problem(section, where, f"the id {key} is also that of {earlier[needed]}.")

@@ -30,16 +30,17 @@ def is_cub(folder: Path) -> bool:
 
 
 def read_cub(folder: Path, options: PartOptions, reading: Reading) -> None:
-    for name in _REQUIRED:
-        if not (folder / name).is_file():
-            reading.problem("file", str(folder / name), "no such file. Extract the archive again.")
+    for name in _FORMS:
+        path = folder / name
+        if path.stat().st_size == 0 if path.is_file() else name in _REQUIRED:
+            reading.problem("file", str(path), "missing or empty. Extract the archive again.")
     reading.raise_problems()
     files = _Files(folder, reading)
     images, classes, labels, objects = (files.table(name) for name in _REQUIRED)
     splits = files.table("train_test_split.txt")
     names, points = _keypoints(files)
     part_boxes = choose_rule(names, options, reading).for_points(names)
-    locate = Locator([folder / "images", folder])
+    locate = Locator([folder / "images"])
 
     for image, (line, path) in images.items():
         where = f"{folder / 'images.txt'}, line {line}"
@@ -50,7 +51,7 @@ def read_cub(folder: Path, options: PartOptions, reading: Reading) -> None:
             files.malformed("train_test_split.txt", splits[image][0])
         if label and label[0] not in classes:
             at = f"{folder / 'image_class_labels.txt'}, line {labels[image][0]}"
-            reading.problem("class", at, f"classes.txt has no class {label[0]:g}.")
+            reading.reject("class", at, f"classes.txt has no class {label[0]:g}.")
         elif label:
             x, y, width, height = box or [UNREADABLE] * 4
             parts = part_boxes(points.get(image) or [None] * len(names))
@@ -76,7 +77,7 @@ class _Files:
 
     def malformed(self, name: str, line: int, fault: str = "") -> None:
         where = f"{self.folder / name}, line {line}"
-        self.reading.problem(name, where, fault or f"expected {_FORMS[name]}.")
+        self.reading.reject(name, where, fault or f"expected {_FORMS[name]}.")
 
     def rows(self, name: str) -> Iterator[tuple[int, int, str]]:
         """Line number, id and the rest, of a file that may be absent."""
@@ -110,7 +111,7 @@ class _Files:
     def numbers(self, name: str, table: Table, image: int, where: str) -> list[float] | None:
         if image in table:
             return self.parse(name, *table[image])
-        self.reading.problem(f"not in {name}", where, f"{name} has no row for image {image}.")
+        self.reading.reject(f"not in {name}", where, f"{name} has no row for image {image}.")
         return None
 
 

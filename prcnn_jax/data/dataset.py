@@ -16,7 +16,7 @@ from prcnn_jax.data.cub import is_cub, read_cub
 from prcnn_jax.data.folders import entries, read_folders
 from prcnn_jax.data.parts import PartOptions
 from prcnn_jax.data.reading import MAX_PARTS, Reading, counted, listed, tidy
-from prcnn_jax.data.split import TEST_SHARE, given_splits, make_split
+from prcnn_jax.data.split import given_splits, make_split
 
 _FORMS = (
     "DATA is a folder with a folder of photos for each class, a .csv of photos and boxes, "
@@ -110,13 +110,8 @@ def _mention_tables(reading: Reading) -> None:
 def _assemble(reading: Reading, seed: int, progress: Progress) -> Dataset:
     names = check.check_classes(reading)
     sides = given_splits(reading)
-    if sides and "train" in sides.values():
-        trained = {names[r.class_name] for r in reading.annotations if sides[r.split] == "train"}
-        for row in reading.annotations:
-            if (name := names[row.class_name]) not in trained:
-                fault = f'the class "{name}" has no training photo. Give it one, or remove it.'
-                reading.problem("untrained", row.where or str(row.path), fault)
-                trained.add(name)
+    if sides and reading.complete:
+        check.check_trained(reading, names, sides)
     photos = check.check_photos(reading, progress)
     found = check.check_boxes(reading, photos)
     reading.raise_problems()
@@ -143,9 +138,10 @@ def _assemble(reading: Reading, seed: int, progress: Progress) -> Dataset:
     examples.sort(key=_canonical)
     if not sides:
         examples = make_split(examples, seed)
+        held = sum(example.split == "test" for example in examples)
         reading.notes.append(
-            f"No test split was given, so about {TEST_SHARE:.0%} of each class was held out "
-            f"(seed {seed})."
+            f"No test split was given, so one was made with seed {seed}: "
+            f"{held:,} of {counted(len(examples), 'animal')}."
         )
     notes = (*reading.notes, *_cautions(examples, classes))
     return Dataset(

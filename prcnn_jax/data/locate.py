@@ -1,12 +1,13 @@
 """Finding the photo that an annotation names, though the name was written on another system."""
 
+import functools
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from prcnn_jax.data.reading import Reading, counted
+from prcnn_jax.core.images import SUFFIXES
+from prcnn_jax.data.reading import Reading, counted, folded
 
 
 class Locator:
@@ -46,12 +47,21 @@ class Locator:
         absolute = bool(PureWindowsPath(portable).anchor)
         for start in range(1, len(steps)) if absolute else [0]:
             for root in self._roots:
-                if found := self._ignoring_case(root, steps[start:]):
+                if found := self._loosely(root, steps[start:]):
                     path = self._canonical(found)
                     if absolute:
                         self._moved[path].append(name)
                     return path
-        return Path(portable if absolute else os.path.join(self._roots[0], portable))
+        return Path(portable if absolute else os.path.join(self._likeliest_root, portable))
+
+    @functools.cached_property
+    def _likeliest_root(self) -> str:
+        with_photos = (
+            root
+            for root in self._roots
+            if any(os.path.splitext(name)[1] in SUFFIXES for name in self._listing(root))
+        )
+        return next(with_photos, self._roots[0])
 
     def _canonical(self, path: str) -> Path:
         folder, name = os.path.split(path)
@@ -59,9 +69,10 @@ class Locator:
             self._real_folders[folder] = Path(folder).resolve()
         return self._real_folders[folder] / name
 
-    def _ignoring_case(self, path: str, steps: list[str]) -> str | None:
+    def _loosely(self, path: str, steps: list[str]) -> str | None:
+        """Windows and macOS ignore letter case, and macOS spells accents its own way."""
         for step in steps:
-            matches = [step] if step in ("", ".", "..") else self._listing(path).get(_fold(step))
+            matches = [step] if step in ("", ".", "..") else self._listing(path).get(folded(step))
             if not matches or (len(matches) > 1 and step not in matches):
                 return None
             path = os.path.join(path, step if step in matches else matches[0])
@@ -72,9 +83,5 @@ class Locator:
             listing = self._listings[folder] = defaultdict(list)
             if os.path.isdir(folder) and os.access(folder, os.R_OK):
                 for name in os.listdir(folder):
-                    listing[_fold(name)].append(name)
+                    listing[folded(name)].append(name)
         return self._listings[folder]
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -4,8 +4,10 @@ import math
 import re
 from collections.abc import Iterable
 
+from prcnn_jax.data.reading import folded
+
 _BLANK = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
-_PLAIN = str.maketrans("\N{MINUS SIGN}", "-")
+_PLAIN = re.compile(r"\d{1,9}(\.(\d\d?|\d{4,}))?")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
 # No photo is 100,000 px wide, so 123.456 can only be a decimal.
 _EITHER = re.compile(r"[+-]?[1-9]\d?([.,])\d{3}")
@@ -28,9 +30,11 @@ def decimal_mark(cells: Iterable[str], default: str | None) -> str | None:
 
 def parse_number(cell: str, mark: str | None) -> float | None:
     """None for a blank. ValueError says what is wrong with anything else but a number."""
+    if _PLAIN.fullmatch(cell):
+        return float(cell)
     if is_blank(cell):
         return None
-    text = _SPACED_THOUSANDS.sub("", cell.translate(_PLAIN))
+    text = _SPACED_THOUSANDS.sub("", folded(cell).replace("\N{MINUS SIGN}", "-"))
     if either := _EITHER.fullmatch(text):
         whole = text.replace(either[1], "")
         if mark is None:

@@ -119,7 +119,9 @@ def _read_grouping(path: Path, names: Sequence[str], reading: Reading) -> Groupi
         raise InputError(f"{path}: not TOML ({error}). {example}") from None
     if [_key(name) for name in table] == ["parts"] and isinstance(*table.values(), dict):
         (table,) = table.values()
-    if table and not names:
+    if not table:
+        raise InputError(f"{path}: names no parts. {example}")
+    if not names:
         raise InputError(f"{path}: {reading.source} has no keypoints to group. Leave --parts out.")
     known = set(map(_key, names))
     grouping: Grouping = {}

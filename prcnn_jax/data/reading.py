@@ -16,6 +16,8 @@ PROBLEMS_SHOWN_PER_KIND = 100
 UNREADABLE = float("nan")
 """Stands for a coordinate that a reader has already complained of, so the checks pass over it."""
 
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
+
 
 class Annotation(NamedTuple):
     """One animal as its file states it, not yet compared with the photo."""
@@ -40,9 +42,16 @@ class Reading:
     part_padding: float = 0.0
     notes: list[str] = field(default_factory=list)
     problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    complete: bool = True
+    """False once a row may be missing, when counts by class would mislead."""
 
     def problem(self, kind: str, where: str, message: str) -> None:
         self.problems[kind].append(f"{where}: {message}" if where else message)
+
+    def reject(self, kind: str, where: str, message: str) -> None:
+        """A problem that costs the row."""
+        self.problem(kind, where, message)
+        self.complete = False
 
     def raise_problems(self) -> None:
         """Each kind is cut short on its own, so that a common problem hides no rare one."""
@@ -80,14 +89,19 @@ def read_text(path: Path) -> str:
 
 
 def tidy(name: str) -> str:
-    """A name without stray spaces, and with one spelling of each accent."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    """A name without stray spaces or invisible characters, and one spelling of each accent."""
+    return _INVISIBLE.sub("", " ".join(unicodedata.normalize("NFC", name).split())).strip()
+
+
+def folded(name: str) -> str:
+    """Equal for names that differ only in how they were typed."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
 def words(name: str) -> list[str]:
     """`L_EarBase` gives l, ear, base."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)", " ", tidy(name))
-    return re.findall(r"[^\W_]+", spaced.casefold())
+    return re.findall(r"[^\W_]+", folded(spaced))
 
 
 def counted(count: int, noun: str) -> str:

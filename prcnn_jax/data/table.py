@@ -20,7 +20,7 @@ SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _CORNERS = ("x0", "y0", "x1", "y1")
-_CORNER_COLUMN = re.compile(r"(?:(.+?)[\W_]+)?([xy][\W_]?(?:0|1|min|max))", re.IGNORECASE)
+_CORNER_COLUMN = re.compile(r"(?:(.+?)[\s_.:-]+)?([xy][\s_-]?(?:0|1|min|max))", re.IGNORECASE)
 _COLUMNS = {
     "image": ("image", "imagepath", "filename", "filepath", "file", "path", "photo"),
     "class": ("class", "classname", "species", "label"),
@@ -64,10 +64,10 @@ def read_table(path: Path, reading: Reading) -> None:
         named = {name: cells[column] for name, column in header.columns.items()}
         if any(cells[len(names) :]):
             cause = f"Put quotes round a cell that holds {separator!r}."
-            reading.problem("cells", where, f"more cells than the header's {len(names)}. {cause}")
+            reading.reject("cells", where, f"more cells than the header's {len(names)}. {cause}")
         elif not named["image"] or not named["class"]:
             empty = "class" if named["image"] else "image"
-            reading.problem("empty", where, f"the {empty} is empty. Fill it in, or delete the row.")
+            reading.reject("empty", where, f"the {empty} is empty. Fill it in, or delete the row.")
         else:
             for column in (c for c in numeric if cells[c] in faults) if faults else ():
                 reading.problem("number", f"{where}, {names[column]}", faults[cells[column]])
