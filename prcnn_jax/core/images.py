@@ -28,7 +28,17 @@ _RAW_SUFFIXES = frozenset(
 UNREADABLE_SUFFIXES = _RAW_SUFFIXES | {".heic", ".heif", ".hif", ".jxl", ".jp2"}
 """Photos that must be converted first: they are reported, never passed over."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
+# Pillow's parsers let all of these through.
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    TypeError,
+    LookupError,
+    struct.error,
+)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,

@@ -53,7 +53,7 @@ def _folders(folder: Path) -> list[Path]:
 
 
 def _holds_annotations(folder: Path) -> bool:
-    return folder.name.lower() in ("annotations", "annotation", "labels")
+    return folder.name.lower() in ("annotations", "annotation", "anno", "ann", "labels")
 
 
 def _is_coco(path: Path) -> bool:

@@ -10,7 +10,15 @@ from prcnn_jax.data.reading import Annotation, Reading, counted, listed
 from prcnn_jax.data.split import split_named
 
 _LITTER = frozenset(
-    {"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
+    {
+        "__macosx",
+        "lost+found",
+        "@eadir",
+        "$recycle.bin",
+        "system volume information",
+        "thumbs.db",
+        "desktop.ini",
+    }
 )
 
 
