@@ -11,8 +11,8 @@ from typing import Any
 
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.records import OBJECT
+from prcnn_jax.data.cells import decimal_mark, is_blank, parse_number
 from prcnn_jax.data.locate import Locator
-from prcnn_jax.data.numbers import decimal_mark, is_blank, parse_number
 from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, listed, read_text, tidy, words
 
 SUFFIXES = (".csv", ".tsv")
