@@ -101,7 +101,7 @@ def read_view(source: Source, long_side: int, region: Box | None = None) -> View
 def read_size(source: Source) -> tuple[int, int]:
     """The upright width and height, from the file's header."""
     with _opened(source) as image:
-        return _upright_size(image)
+        return _upright_size(image, _orientation(image))
 
 
 def inspect_photo(path: Path) -> Photo:

@@ -62,7 +62,7 @@ def check_boxes(
     frames = np.array([photo.frame if photo else (UNREADABLE,) * 4 for photo in photos])[:, None]
     clipped = boxes.intersect(stated, frames)
 
-    def complain(kind: str, wrong: np.ndarray, fault: str) -> None:
+    def complain(kind: str, wrong: np.ndarray | np.bool, fault: str) -> None:
         for index, slot in np.argwhere(wrong).tolist():
             corners = ", ".join(f"{value:g}" for value in stated[index, slot])
             reading.problem(kind, rows[index].where, f"the {slots[slot]} box ({corners}) {fault}")

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ def _read_file(
     path: Path,
     split: str | None,
     document: Entry,
-    rules: dict[str, tuple[int, Callable[[list[Point | None]], list[Box | None]]]],
+    rules: dict[str, tuple[int, Callable[[Sequence[Point | None]], list[Box | None]]]],
     reading: Reading,
 ) -> Counter[str]:
     images = _by_id(path, document, "images", "file_name", reading)

@@ -42,7 +42,7 @@ def read_cub(folder: Path, options: PartOptions, reading: Reading) -> None:
     part_boxes = choose_rule(names, options, reading).for_points(names)
     locate = Locator([folder / "images"])
 
-    for image, (line, path) in images.items():
+    for image, (line, name) in images.items():
         where = f"{folder / 'images.txt'}, line {line}"
         label = files.numbers("image_class_labels.txt", labels, image, where)
         box = files.numbers("bounding_boxes.txt", objects, image, where)
@@ -58,7 +58,7 @@ def read_cub(folder: Path, options: PartOptions, reading: Reading) -> None:
             reading.annotations.append(
                 Annotation(
                     where,
-                    locate(path),
+                    locate(name),
                     classes[int(label[0])][1],
                     ((x, y, x + width, y + height), *parts),
                     ("test" if flag == [0] else "train") if splits else None,

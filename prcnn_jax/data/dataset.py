@@ -92,8 +92,8 @@ def _cub_folder(source: Path) -> Path | None:
 def _refuse_part_options(source: Path, options: PartOptions) -> None:
     if options != PartOptions():
         raise InputError(
-            f"{source} has no keypoints, so --parts, the part padding and the least number of "
-            "points do not apply. Leave them out."
+            f"{source} has no keypoints, so --parts, --part-padding and --min-points "
+            "do not apply. Leave them out."
         )
 
 
@@ -116,8 +116,8 @@ def _assemble(reading: Reading, seed: int, progress: Progress) -> Dataset:
     found = check.check_boxes(reading, photos)
     reading.raise_problems()
 
-    seen = boxes.present(found).any(axis=0).tolist()
-    parts = [part for part, visible in zip(reading.parts, seen[1:], strict=True) if visible]
+    seen = [slot for slot in range(1, found.shape[1]) if found[:, slot].any()]
+    parts = [reading.parts[slot - 1] for slot in seen]
     if unseen := [part for part in reading.parts if part not in parts]:
         reading.notes.append(f"Never visible, so left out of the parts: {', '.join(unseen)}.")
     classes = sorted(set(names.values()))
@@ -131,7 +131,7 @@ def _assemble(reading: Reading, seed: int, progress: Progress) -> Dataset:
             row.group and tidy(row.group),
         )
         for row, photo, corners in zip(
-            reading.annotations, photos, found[:, [True, *seen[1:]]], strict=True
+            reading.annotations, photos, found[:, [0, *seen]], strict=True
         )
         if photo
     ]

@@ -117,7 +117,7 @@ def _read_grouping(path: Path, names: Sequence[str], reading: Reading) -> Groupi
         table = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not TOML ({error}). {example}") from None
-    if [_key(name) for name in table] == ["parts"] and isinstance(*table.values(), dict):
+    if [_key(name) for name in table] == ["parts"] and isinstance(next(iter(table.values())), dict):
         (table,) = table.values()
     if not table:
         raise InputError(f"{path}: names no parts. {example}")

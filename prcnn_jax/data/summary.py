@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from prcnn_jax.core.records import Dataset
+from prcnn_jax.core.records import Dataset, Split
 from prcnn_jax.data.reading import counted
 
-_SPLITS = ("train", "test")
+_SPLITS: tuple[Split, ...] = ("train", "test")
 
 
 def print_summary(dataset: Dataset, console: Console) -> None:
@@ -39,7 +39,7 @@ def _photos_by_class(dataset: Dataset) -> Table:
     for label, name in enumerate(dataset.classes):
         table.add_row(Text(name), *(f"{counts[label, split]:,}" for split in _SPLITS))
     table.add_section()
-    totals = (len({example.photo.path for example in dataset.split(s)}) for s in ("train", "test"))
+    totals = (len({example.photo.path for example in dataset.split(s)}) for s in _SPLITS)
     table.add_row("all", *(f"{total:,}" for total in totals))
     return table
 
