@@ -153,13 +153,23 @@ def sum_over_devices(tree: Any) -> Any:
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Join a job of several hosts. What is None is taken from Slurm or the TPU pod."""
     given = None not in (coordinator, processes, process_id)
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process_id,
-        cluster_detection_method="deactivate" if given else None,
-        coordinator_bind_address=coordinator,
-    )
+    try:
+        if coordinator is not None and not coordinator.rpartition(":")[2].isdecimal():
+            raise ValueError(f"{coordinator} has no port")
+        if processes is not None and not 0 <= (process_id or 0) < processes:
+            raise ValueError(f"there is no process {process_id} among {processes}")
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate" if given else None,
+            coordinator_bind_address=coordinator,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"Could not join a job of several hosts ({error}). Outside Slurm or a TPU pod, give "
+            "the coordinator's HOST:PORT, the number of processes, and this one's number from 0."
+        ) from None
 
 
 @functools.lru_cache(maxsize=64)

@@ -4,7 +4,9 @@ Widths and groups follow the weights. pool5 is flattened with its channels last,
 fc6 are in that order.
 """
 
+import functools
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Literal, Self
 
 import jax
@@ -14,7 +16,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
-from prcnn_jax.nets.layers import Affine, convolve, max_pool, normalise_locally
+from prcnn_jax.nets import cpu_layers, layers
+from prcnn_jax.nets.layers import Affine, normalise_locally
 
 Form = Literal["torchvision", "caffenet", "bvlc"]
 """CaffeNet normalises after pooling; BVLC's AlexNet, otherwise the same, before it."""
@@ -50,14 +53,7 @@ class AlexNet(nnx.Module):
         return pool5_side(self.form, crop_size)
 
     def feature_map(self, pixels: Float[Array, "b h w 3"]) -> Float[Array, "b rows columns c"]:
-        maps = jnp.asarray(pixels, jnp.float32) - np.float32(self.mean_colour)
-        if self.form == "torchvision":
-            maps /= np.float32(_IMAGENET_DEVIATION)
-        maps = self._shrink(self._convolve("conv1", maps, 4, _first_padding(self.form)))
-        maps = self._shrink(self._convolve("conv2", maps, 1, 2))
-        for name in CONVOLUTIONS[2:]:
-            maps = self._convolve(name, maps, 1, 1)
-        return maps
+        return self._conv5(pixels, pooled=False)
 
     def from_pooled(self, pooled: Float[Array, "n s s c"], layer: Layer) -> Float[Array, "n d"]:
         pool5 = jax.lax.collapse(pooled, 1)
@@ -66,7 +62,7 @@ class AlexNet(nnx.Module):
         return jax.nn.relu(self.layers[layer](pool5, self.dtype))
 
     def embed(self, crops: Float[Array, "b s s 3"], layer: Layer) -> Float[Array, "b d"]:
-        return self.from_pooled(max_pool(self.feature_map(crops)), layer)
+        return self.from_pooled(self._conv5(crops, pooled=True), layer)
 
     def with_dtype(self, dtype: Any) -> Self:
         cast = {
@@ -90,13 +86,38 @@ class AlexNet(nnx.Module):
             for role in ("kernel", "bias")
         }
 
-    def _convolve(self, name: str, maps: Array, stride: int, padding: int) -> Array:
-        return jax.nn.relu(convolve(maps, self.layers[name], stride, padding, self.dtype))
+    def _conv5(self, pixels: Array, pooled: bool) -> Array:
+        return jax.lax.platform_dependent(
+            pixels,
+            cpu=functools.partial(self._convolutions, cpu_layers, pooled),
+            default=functools.partial(self._convolutions, layers, pooled),
+        )
 
-    def _shrink(self, maps: Array) -> Array:
-        if self.form == "bvlc":
-            return max_pool(normalise_locally(maps))
-        return normalise_locally(max_pool(maps)) if self.form == "caffenet" else max_pool(maps)
+    def _convolutions(self, kit: ModuleType, pooled: bool, pixels: Array) -> Array:
+        def convolve(name: str, maps: Array, stride: int, padding: int) -> Array:
+            kernel, bias = self.layers[name].kernel.get_value(), self.layers[name].bias.get_value()
+            maps = kit.convolve(maps, jnp.asarray(kernel), stride, padding, self.dtype)
+            return maps + jnp.asarray(bias, maps.dtype)
+
+        def shrink(maps: Array) -> Array:
+            if self.form == "bvlc":
+                return kit.max_pool(normalise_locally(jax.nn.relu(maps)))
+            maps = jax.nn.relu(kit.max_pool(maps))
+            return normalise_locally(maps) if self.form == "caffenet" else maps
+
+        def lower(pixels: Array) -> Array:
+            maps = pixels.astype(jnp.float32) - np.float32(self.mean_colour)
+            if self.form == "torchvision":
+                maps /= np.float32(_IMAGENET_DEVIATION)
+            maps = shrink(convolve("conv1", maps, 4, _first_padding(self.form)))
+            return shrink(convolve("conv2", maps, 1, 2))
+
+        def upper(maps: Array) -> Array:
+            for name in CONVOLUTIONS[2:]:
+                maps = jax.nn.relu(convolve(name, maps, 1, 1))
+            return (kit.max_pool(maps) if pooled else maps).astype(jnp.float32)
+
+        return upper(kit.in_groups(lower, pixels, 8 * 227**2))
 
 
 def layer_named(name: str, weights: Mapping[str, Any]) -> Affine:

@@ -18,7 +18,7 @@ from prcnn_jax.core.settings.networks import FinetuneSettings
 from prcnn_jax.nets.backbone import Backbone
 from prcnn_jax.nets.lessons import Lessons, Syllabus, batch_size, step_count
 from prcnn_jax.nets.load import restore_backbone
-from prcnn_jax.nets.steps import Shared, State, Steps, optimiser
+from prcnn_jax.nets.steps import Shared, State, Steps
 from prcnn_jax.nets.trainee import Trainee, start_trainee
 
 __all__ = ["CheckpointStore", "Tuner", "finetune", "step_count"]
@@ -81,7 +81,9 @@ def finetune(
 
 
 def first_state(trainee: Trainee, settings: FinetuneSettings) -> State:
-    momentum = jax.eval_shape(optimiser(settings, settings.learning_rate).init, trainee)
+    momentum = jax.eval_shape(
+        Steps.following(settings).optimiser(settings.learning_rate).init, trainee
+    )
     return State(trainee, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), momentum))
 
 
@@ -98,7 +100,7 @@ class Tuner:
         passes = -(-self.batch // (fits * devices.count))
         self._rows = _round_up(self.batch, passes * devices.count)
         self._length = _STEPS_A_DISPATCH[devices.platform]
-        self._run = devices.in_lockstep(Steps(config.finetune, passes))
+        self._run = devices.in_lockstep(Steps.following(config.finetune, passes))
         self._held = None
         if crops.nbytes <= devices.memory_bytes // 4:
             # Parts have slightly different counts of crops; padded, they mostly share a program.

@@ -1,5 +1,6 @@
-"""AlexNet's layers. Products take their inputs in one type and add up in float32."""
+"""AlexNet's layers in their plain form, which accelerators run; see also `cpu_layers`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 Maps = Float[Array, "b rows columns channels"]
+Kernel = Float[Array, "k k inputs outputs"]
 
 
 class Affine(nnx.Module):
@@ -25,19 +27,20 @@ class Affine(nnx.Module):
         )
 
 
-def convolve(maps: Maps, layer: Affine, stride: int, padding: int, dtype: Any) -> Maps:
-    kernel = layer.kernel.get_value()
-    return (
-        jax.lax.conv_general_dilated(
-            maps.astype(dtype),
-            kernel.astype(dtype),
-            (stride, stride),
-            [(padding, padding)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=maps.shape[-1] // kernel.shape[2],
-        ).astype(jnp.float32)
-        + layer.bias.get_value()
+def convolve(maps: Maps, kernel: Kernel, stride: int, padding: int, dtype: Any) -> Maps:
+    return jax.lax.conv_general_dilated(
+        maps.astype(dtype),
+        kernel.astype(dtype),
+        (stride, stride),
+        [(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=maps.shape[-1] // kernel.shape[2],
     )
+
+
+def in_groups(function: Callable[[Array], Array], maps: Maps, cells: int) -> Array:
+    """An accelerator is fastest on the whole batch."""
+    return function(maps)
 
 
 def max_pool(maps: Maps) -> Maps:

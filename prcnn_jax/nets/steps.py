@@ -29,19 +29,33 @@ class Shared(NamedTuple):
     """How many of the steps to take, so that a short last dispatch compiles nothing."""
 
 
-def optimiser(settings: FinetuneSettings, rate: Any) -> optax.GradientTransformation:
-    return optax.chain(
-        optax.add_decayed_weights(settings.weight_decay),
-        optax.sgd(rate, settings.momentum),
-        optax.masked(optax.scale(settings.head_rate_factor), Trainee.fresh_mask),
-    )
-
-
 @dataclass(frozen=True)
 class Steps:
-    settings: FinetuneSettings
-    passes: int = 1
+    """Holds only what is compiled in, so that another schedule or seed reuses the program."""
+
+    momentum: float
+    weight_decay: float
+    head_rate_factor: float
+    dropout: float
+    passes: int
     """How many pieces a device takes its rows in, when they do not fit its memory at once."""
+
+    @classmethod
+    def following(cls, settings: FinetuneSettings, passes: int = 1) -> "Steps":
+        return cls(
+            settings.momentum,
+            settings.weight_decay,
+            settings.head_rate_factor,
+            settings.dropout,
+            passes,
+        )
+
+    def optimiser(self, rate: Any) -> optax.GradientTransformation:
+        return optax.chain(
+            optax.add_decayed_weights(self.weight_decay),
+            optax.sgd(rate, self.momentum),
+            optax.masked(optax.scale(self.head_rate_factor), Trainee.fresh_mask),
+        )
 
     def __call__(
         self, state: State, shared: Shared, lessons: Lessons
@@ -54,7 +68,7 @@ class Steps:
             if shared.crops is not None:
                 lesson = lesson._replace(crop=shared.crops[lesson.crop])
             gradients, measures = sum_over_devices(self._gradients(trainee, lesson))
-            updates, momentum = optimiser(self.settings, shared.rates[index]).update(
+            updates, momentum = self.optimiser(shared.rates[index]).update(
                 gradients, momentum, trainee
             )
             trainee = optax.apply_updates(trainee, updates)
@@ -75,7 +89,7 @@ class Steps:
 
     def _loss(self, trainee: Trainee, lesson: Any) -> tuple[Array, Float[Array, "2"]]:
         keys = jax.random.wrap_key_data(lesson.dropout_key, impl="threefry2x32")
-        keep = 1 - self.settings.dropout
+        keep = 1 - self.dropout
 
         def drop(values: Array, layer: int) -> Array:
             def kept(key: Array) -> Array:
