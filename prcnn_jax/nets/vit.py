@@ -29,8 +29,6 @@ class ViTShape:
     heads: int
     positions: int = 37
     """Patches a side in the stored position embedding."""
-    described_by: int = 4
-    """How many of the last blocks give their class token to `embed`."""
 
     def arrays(self) -> dict[str, tuple[int, ...]]:
         """Every weight's shape, by name."""
@@ -65,19 +63,6 @@ class ViT(nnx.Module):
         self.weights = nnx.data({name: nnx.Param(arrays[name]) for name in shape.arrays()})
 
     @classmethod
-    def random(cls, shape: ViTShape, seed: int = 0) -> Self:
-        """An untrained network, for benchmarks and tests."""
-        rng = np.random.default_rng(seed)
-        return cls(
-            shape,
-            {
-                name: 0.02 * rng.standard_normal(size, np.float32)
-                + name.endswith(("scale", "gain"))
-                for name, size in shape.arrays().items()
-            },
-        )
-
-    @classmethod
     def restore(cls, architecture: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         """The inverse of `export`."""
         shape = ViTShape(**{key: value for key, value in architecture.items() if key != "family"})
@@ -106,17 +91,14 @@ class ViT(nnx.Module):
     def feature_map(self, pixels: Float[Array, "b h w 3"]) -> Float[Array, "b rows columns c"]:
         """The normalised patch tokens. Pixels past the last whole patch are left out."""
         patches = self._patches(pixels)
-        tokens, _ = self._encode(patches)
-        return self._normalised(tokens[:, 1:]).reshape(*patches.shape[:3], -1)
+        return self._encode(patches, class_only=False)[:, 1:].reshape(*patches.shape[:3], -1)
 
     def from_pooled(self, pooled: Float[Array, "n s s c"], layer: Layer) -> Float[Array, "n d"]:
         return pooled.reshape(len(pooled), -1).astype(jnp.float32)
 
     def embed(self, crops: Float[Array, "b s s 3"], layer: Layer) -> Float[Array, "b d"]:
-        """The normalised class tokens of the last blocks, joined."""
-        _, class_tokens = self._encode(self._patches(crops))
-        last = self._normalised(class_tokens[-self.shape.described_by :])
-        return last.swapaxes(0, 1).reshape(len(crops), -1)
+        """The normalised class token."""
+        return self._encode(self._patches(crops), class_only=True)[:, 0]
 
     def _arrays(self) -> dict[str, Any]:
         return {name: weight.get_value() for name, weight in self.weights.items()}
@@ -131,9 +113,8 @@ class ViT(nnx.Module):
         return values.reshape(count, rows, columns, -1)
 
     def _encode(
-        self, patches: Float[Array, "b rows columns p"]
-    ) -> tuple[Float[Array, "b tokens c"], Float[Array, "depth b c"]]:
-        """The last block's tokens, and every block's class token."""
+        self, patches: Float[Array, "b rows columns p"], class_only: bool
+    ) -> Float[Array, "b tokens c"]:
         weights, (count, rows, columns, _) = self._arrays(), patches.shape
         tokens = linear(patches, weights, "patch", self.dtype)
         tokens += resize_positions(weights["positions"][1:], rows, columns)
@@ -144,7 +125,5 @@ class ViT(nnx.Module):
             for name, array in weights.items()
             if name.startswith("blocks.")
         }
-        return run_blocks(tokens, blocks, self.shape.heads, self.dtype)
-
-    def _normalised(self, tokens: Array) -> Array:
-        return layer_norm(tokens, self._arrays(), "norm")
+        tokens = run_blocks(tokens, blocks, self.shape.heads, self.dtype, class_only)
+        return layer_norm(tokens, weights, "norm")

@@ -11,35 +11,40 @@ import numpy as np
 from jaxtyping import Array, Float
 
 Weights = Mapping[str, Array]
+Heads = Float[Array, "b tokens heads d"]
 
 
 def run_blocks(
-    tokens: Float[Array, "b t c"], stacked: Weights, heads: int, dtype: Any
-) -> tuple[Float[Array, "b t c"], Float[Array, "depth b c"]]:
-    """The last block's tokens, and every block's class token."""
+    tokens: Float[Array, "b t c"], stacked: Weights, heads: int, dtype: Any, class_only: bool
+) -> Float[Array, "b kept c"]:
+    """With `class_only`, the last block works out the first token alone."""
     # To slice bfloat16, XLA's CPU backend widens the whole stack on every call. Integers it leaves.
     narrow = [name for name, array in stacked.items() if array.dtype == jnp.bfloat16]
+    stacked = _recast(stacked, narrow, jnp.uint16)
 
-    def recast(weights: Weights, kind: Any) -> Weights:
-        return {**weights} | {n: jax.lax.bitcast_convert_type(weights[n], kind) for n in narrow}
+    def run(tokens: Array, index: Array | int, kept: int | None = None) -> Array:
+        weights = _recast({name: a[index] for name, a in stacked.items()}, narrow, jnp.bfloat16)
+        return _block(tokens, weights, heads, dtype, kept)
 
     # Gradients keep only each block's input, so that fine-tuning fits in memory.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def step(tokens: Array, weights: Weights) -> tuple[Array, Array]:
-        tokens = _block(tokens, recast(weights, jnp.bfloat16), heads, dtype)
-        return tokens, tokens[:, 0]
+    step = jax.checkpoint(lambda tokens, index: (run(tokens, index), None), prevent_cse=False)
+    whole_blocks = len(stacked["qkv.bias"]) - class_only
+    tokens, _ = jax.lax.scan(step, tokens, np.arange(whole_blocks, dtype=np.uint32))
+    return run(tokens, whole_blocks, kept=1) if class_only else tokens
 
-    return jax.lax.scan(step, tokens, recast(stacked, jnp.uint16))
+
+def _recast(weights: Weights, names: list[str], kind: Any) -> Weights:
+    return {**weights} | {name: jax.lax.bitcast_convert_type(weights[name], kind) for name in names}
 
 
 def _block(
-    tokens: Float[Array, "b t c"], weights: Weights, heads: int, dtype: Any
-) -> Float[Array, "b t c"]:
+    tokens: Float[Array, "b t c"], weights: Weights, heads: int, dtype: Any, kept: int | None
+) -> Float[Array, "b kept c"]:
     qkv = linear(layer_norm(tokens, weights, "norm1"), weights, "qkv", dtype)
+    q, k, v = jnp.unstack(qkv.reshape(*tokens.shape[:2], 3, heads, -1), axis=2)
+    tokens = tokens[:, :kept]
     attended = jax.lax.platform_dependent(
-        qkv.reshape(*tokens.shape[:2], 3, heads, -1),
-        cpu=_attend_on_cpu,
-        default=functools.partial(attend, dtype=dtype),
+        q[:, :kept], k, v, cpu=attend_on_cpu, default=functools.partial(attend, dtype=dtype)
     ).reshape(tokens.shape)
     tokens += weights["mix.gain"] * linear(attended, weights, "mix", dtype)
     hidden = linear(layer_norm(tokens, weights, "norm2"), weights, "up", dtype)
@@ -48,14 +53,13 @@ def _block(
     return tokens + weights["down.gain"] * linear(hidden, weights, "down", dtype)
 
 
-def attend(qkv: Float[Array, "b t 3 h d"], dtype: Any) -> Float[Array, "b t h d"]:
-    q, k, v = jnp.unstack(qkv.astype(dtype), axis=2)
-    return jax.nn.dot_product_attention(q, k, v).astype(jnp.float32)
+def attend(q: Heads, k: Heads, v: Heads, dtype: Any) -> Heads:
+    return jax.nn.dot_product_attention(*(x.astype(dtype) for x in (q, k, v))).astype(jnp.float32)
 
 
-def _attend_on_cpu(qkv: Float[Array, "b t 3 h d"]) -> Float[Array, "b t h d"]:
-    """Heads first, in float32 and divided last, XLA fuses this into one tiled kernel."""
-    q, k, v = jnp.unstack(qkv.transpose(2, 0, 3, 1, 4))
+def attend_on_cpu(q: Heads, k: Heads, v: Heads) -> Heads:
+    """With heads first, in float32, and dividing last, XLA fuses this into one tiled kernel."""
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
     scores = jnp.einsum("bhqd,bhkd->bhqk", q / math.sqrt(q.shape[-1]), k)
     shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     return (shares @ v / shares.sum(axis=-1, keepdims=True)).swapaxes(1, 2)

@@ -16,6 +16,14 @@ _PRODUCTS = {
     "up": ["mlp.fc1"],
     "down": ["mlp.fc2"],
 }
+# What transformers 5 calls them in a state dictionary, and the prefix under a class layer.
+_OTHER_NAMES = {
+    "attention.q_proj": "attention.attention.query",
+    "attention.k_proj": "attention.attention.key",
+    "attention.v_proj": "attention.attention.value",
+    "attention.o_proj": "attention.output.dense",
+    "dinov2.": "",
+}
 _VECTORS = {
     "norm1.scale": "norm1.weight",
     "norm1.bias": "norm1.bias",
@@ -43,7 +51,7 @@ def load_vit(name: str, weights: str | None) -> ViT:
 
 def import_vit(tensors: Mapping[str, np.ndarray], shape: ViTShape) -> ViT:
     """A network from tensors named as in the hub's files, or a ValueError if they do not fit."""
-    left = {name.removeprefix("dinov2."): tensor for name, tensor in tensors.items()}
+    left = {_hub_name(name): tensor for name, tensor in tensors.items()}
     width, sizes = shape.width, shape.arrays()
 
     def take(name: str, *size: int) -> np.ndarray:
@@ -85,6 +93,12 @@ def import_vit(tensors: Mapping[str, np.ndarray], shape: ViTShape) -> ViT:
     return ViT(shape, arrays)
 
 
+def _hub_name(name: str) -> str:
+    for other, usual in _OTHER_NAMES.items():
+        name = name.replace(other, usual)
+    return name
+
+
 def _local_file(path: Path) -> Path:
     if not path.is_dir():
         return path
@@ -103,9 +117,7 @@ def _from_hub(name: str) -> Path:
         return Path(cached)
     try:
         return Path(huggingface_hub.hf_hub_download(repository, _FILES[0]))
-    except (
-        Exception
-    ) as error:  # The hub's HTTP library, and so its errors, change with its version.
+    except Exception as error:  # The hub's HTTP library, and so its errors, vary by release.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"Could not download {name} ({cause}). Check the connection and run again, or fetch "
