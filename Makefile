@@ -16,7 +16,7 @@ lint: $(VENV)/installed-test
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 benchmark: $(VENV)/installed-test
 	$(BIN)/python tools/benchmark.py --json runs/benchmark.json

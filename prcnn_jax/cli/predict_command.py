@@ -35,7 +35,7 @@ def predict(
     from prcnn_jax.pipeline.predicting import predictions
     from prcnn_jax.pipeline.record import Record
     from prcnn_jax.pipeline.stored import load_model
-    from prcnn_jax.report import drawing, outputs, tables
+    from prcnn_jax.report import drawing, outputs, tables, wording
     from prcnn_jax.storage.model_folder import find_run
 
     chosen, model, progress = Devices.select(platform, devices), load_model(run), Progress()
@@ -49,8 +49,10 @@ def predict(
         overlays = draw and drawing.OverlayFolder(draw, paths)
         if explain:
             from prcnn_jax.pipeline import explaining
-            from prcnn_jax.report.explain import open_explanations
+            from prcnn_jax.report.explain import MAX_PHOTOS, open_explanations
 
+            if len(paths) > MAX_PHOTOS:
+                progress.say(f"{explain} will explain the first {MAX_PHOTOS} photos.")
             page, home = stack.enter_context(open_explanations(explain)), find_run(run)
             record = home and Record.of(home, model)
         progress.say(f"Using {chosen.name}")
@@ -64,8 +66,8 @@ def predict(
             table.add(answer)
             if overlays and look:
                 view = read_view(path, _DRAWN_SIDE)
-                overlays.save(path, drawing.overlay(view, answer.boxes, title=answer.caption))
-            if explain:
+                overlays.save(path, drawing.overlay(view, answer.boxes, title=wording.caption(answer)))
+            if explain and meter.count <= MAX_PHOTOS:  # One more makes the page say it is full.
                 page.add(explaining.explain(model, record, answer, look))
             failed += look is None
             meter.advance()

@@ -52,7 +52,7 @@ class Config:
         """
         given = dict(settings if isinstance(settings, Mapping) else map(_split, settings))
         changed = replace_checked(self, given)
-        config = replace_checked(changed, _implied(self, changed) | given)
+        config = replace_checked(changed, _implied(self, changed, given) | given)
         config._check_combination()
         return config
 
@@ -88,7 +88,7 @@ def _is_vit(backbone: str) -> bool:
     return backbone.startswith("dinov2")
 
 
-def _implied(before: Config, after: Config) -> dict[str, Any]:
+def _implied(before: Config, after: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if _is_vit(before.backbone) != _is_vit(after.backbone):
         layer, size = ("tokens", 224) if _is_vit(after.backbone) else ("fc6", 227)
@@ -97,7 +97,7 @@ def _implied(before: Config, after: Config) -> dict[str, Any]:
     if before.proposals.method != after.proposals.method:
         learned = after.proposals.method == "learned"
         implied["proposals.limit"] = 200 if learned else ProposalSettings.limit
-    if before.finetune.epochs != after.finetune.epochs:
+    if "finetune.epochs" in given:
         implied["finetune.steps"] = None
     return implied
 

@@ -5,7 +5,7 @@ import math
 import os
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import file_digest
@@ -78,13 +78,18 @@ class View:
         return np.pad(self.pixels, ((0, side - height), (0, side - width), (0, 0)))
 
 
-def read_view(source: Source, long_side: int, region: Box | None = None) -> View:
-    """Decode `region` of a photo (by default all of it) with its longer side `long_side` px."""
+def read_view(
+    source: Source, long_side: int | Callable[[Box], int], region: Box | None = None
+) -> View:
+    """Decode `region` of a photo (by default all of it) with its longer side `long_side` px.
+
+    `long_side` may depend on the region, which for a whole photo is known only once it is open.
+    """
     with _opened(source) as image:
         orientation = _orientation(image)
         width, height = _upright_size(image, orientation)
         x0, y0, x1, y1 = region = region or (0.0, 0.0, float(width), float(height))
-        scale = long_side / max(x1 - x0, y1 - y0)
+        scale = (long_side(region) if callable(long_side) else long_side) / max(x1 - x0, y1 - y0)
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
         upright = _to_rgb(image)
@@ -96,12 +101,6 @@ def read_view(source: Source, long_side: int, region: Box | None = None) -> View
         box = (x0 * across, y0 * down, *far)
         resized = upright.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
         return View(np.asarray(resized), region, (width, height))
-
-
-def read_size(source: Source) -> tuple[int, int]:
-    """The upright width and height, from the file's header."""
-    with _opened(source) as image:
-        return _upright_size(image, _orientation(image))
 
 
 def inspect_photo(path: Path) -> Photo:

@@ -82,14 +82,6 @@ class Prediction:
     status: Status
     error: str | None = None
 
-    @property
-    def caption(self) -> str:
-        """The answer in a few words, for a picture."""
-        if self.status not in ("ok", "unsure"):
-            return self.status.replace("_", " ")
-        best = self.classes[0]
-        return f"{best.name}, {best.probability:.0%}{'' if self.status == 'ok' else ' (unsure)'}"
-
     def to_json(self) -> dict[str, Any]:
         return {
             "image": self.image,

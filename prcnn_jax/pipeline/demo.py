@@ -3,16 +3,19 @@
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.files import atomic
-from prcnn_jax.core.images import encode_jpeg, read_view
+from prcnn_jax.core.images import read_view
 from prcnn_jax.data.dataset import load_dataset
 from prcnn_jax.data.synthetic import draw_birds
 from prcnn_jax.pipeline.job import open_job
 from prcnn_jax.pipeline.predicting import predict
 from prcnn_jax.pipeline.training import train_run
 from prcnn_jax.report.drawing import contact_sheet, overlay
+from prcnn_jax.report.wording import caption
 from prcnn_jax.storage.run_folder import RunFolder
 
 DEMO_SETTINGS = {
@@ -33,7 +36,7 @@ _SHOWN, _COLUMNS, _SHOWN_SIDE = 8, 4, 320
 
 def run_demo(out: Path, devices: Devices) -> tuple[dict[str, Any], Path]:
     """The results, and a picture of the boxes found in test photos."""
-    birds, picture = out / "drawn-birds", out / "boxes-found.jpg"
+    birds, picture = out / "drawn-birds", out / "boxes-found.png"
     with open_job(out, devices, also_writes=(birds, picture)) as job:
         with job.progress.stage("drawing birds"):
             data = draw_birds(birds, size=_SHOWN_SIDE * 3 // 5)
@@ -42,9 +45,9 @@ def run_demo(out: Path, devices: Devices) -> tuple[dict[str, Any], Path]:
         photos = [example.photo.path for example in dataset.split("test")]
         shown = photos[:: len(photos) // _SHOWN][:_SHOWN]
         overlays = [
-            overlay(read_view(path, _SHOWN_SIDE), answer.boxes, title=answer.caption)
+            overlay(read_view(path, _SHOWN_SIDE), answer.boxes, title=caption(answer))
             for path, answer in zip(shown, predict(model, shown, 1, devices), strict=True)
         ]
         with atomic(picture) as temporary:
-            temporary.write_bytes(encode_jpeg(contact_sheet(overlays, _COLUMNS), 92))
+            Image.fromarray(contact_sheet(overlays, _COLUMNS)).save(temporary, "PNG")
     return results, picture

@@ -10,7 +10,7 @@ from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.errors import PhotoError
-from prcnn_jax.core.images import Source, View, read_size, read_view
+from prcnn_jax.core.images import Source, View, read_view
 from prcnn_jax.core.records import Box
 from prcnn_jax.data.loader import ahead, stack, unstack
 from prcnn_jax.model.canvas import Canvas
@@ -125,8 +125,7 @@ class Looker:
     def _read(self, request: tuple[Source, Box | None]) -> Look | PhotoError:
         source, region = request
         try:
-            region = region or (0.0, 0.0, *map(float, read_size(source)))
-            view = read_view(source, sights.view_side(region, self._config), region)
+            view = read_view(source, lambda seen: sights.view_side(seen, self._config), region)
         except PhotoError as error:
             return error
         propose = sights.selective_search if self._finding else None

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from prcnn_jax.core.errors import PhotoError
-from prcnn_jax.core.images import inspect_photo, read_size, read_view
+from prcnn_jax.core.images import inspect_photo, read_view
 
 # pytest undoes the decoder's own filters.
 pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Image size")
@@ -90,7 +90,7 @@ def test_exif_orientation_gives_the_upright_photo(tmp_path, orientation, suffix)
     if suffix == ".jpg":
         assert error(cv2.imread(str(path))[..., ::-1], PHOTO) < 4
     view, photo = read_view(path, 64), inspect_photo(path)
-    assert view.photo_size == read_size(path) == (photo.width, photo.height) == (64, 48)
+    assert view.photo_size == (photo.width, photo.height) == (64, 48)
     assert error(view.pixels, PHOTO) < 4
     assert error(read_view(path, 30, (10.0, 20.0, 40.0, 40.0)).pixels, PHOTO[20:40, 10:40]) < 4
 

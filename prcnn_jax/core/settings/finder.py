@@ -13,7 +13,7 @@ PriorName = Literal["null", "box", "mg", "np"]
 class ProposalSettings:
     method: Literal["selective_search", "learned"] = "selective_search"
     """Where windows come from. Learned ones bring their own scores and need no detectors."""
-    limit: Annotated[int, Within(1, 20_000)] = 2560
+    limit: Annotated[int, Within(1, 20_000)] = 3072
     """The most windows for a photo (selective search) or for each part (learned)."""
     segment_size: Count = 50
     """Selective search segments at this k, twice it and three times it."""

@@ -1,0 +1,146 @@
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import prcnn_jax as prcnn
+from prcnn_jax.core import boxes
+from prcnn_jax.core.progress import Progress
+from prcnn_jax.data.loader import thread_batches
+
+
+def computed(progress):
+    return {stage.name for stage in progress.times if not stage.cached} - {"report"}
+
+
+@pytest.fixture
+def copy(paper, tmp_path):
+    return shutil.copytree(paper.run, tmp_path / "run")
+
+
+def test_the_papers_pipeline_learns(paper):
+    accuracy, pcp = paper.results["accuracy"], paper.results["pcp"]["box_unknown"]
+    assert accuracy["oracle"]["value"] > 0.9
+    assert accuracy["box_unknown"]["value"] > 0.7
+    assert accuracy["box_unknown"]["value"] > accuracy["whole_photo"]["value"]
+    assert min(rate["value"] for rate in pcp.values()) > 0.6
+    assert paper.results["pcp"]["box_given"]["object"]["value"] == 1
+    assert (paper.run / "report.html").stat().st_size > 50_000
+
+
+def test_the_compiled_path_answers_as_the_staged_evaluation_did(paper):
+    examples, answers = paper.dataset.split("test"), prcnn.predict(paper.model, paper.photos)
+    pairs = list(zip(answers, examples, strict=True))
+    right = [a.classes[0].name == paper.dataset.classes[e.label] for a, e in pairs]
+    assert np.mean(right) == paper.results["accuracy"]["box_unknown"]["value"]
+    overlap = [boxes.iou(boxes.stack([*a.boxes.values()]), boxes.stack(e.boxes)) for a, e in pairs]
+    pcp = [rate["value"] for rate in paper.results["pcp"]["box_unknown"].values()]
+    assert np.mean(np.array(overlap) >= 0.5, axis=0).tolist() == pcp
+
+
+def test_a_rerun_computes_nothing_and_a_new_prior_only_what_follows_it(paper, copy):
+    again, changed = Progress(quiet=True), Progress(quiet=True)
+    prcnn.train(paper.dataset, copy, paper.config, progress=again)
+    assert computed(again) == set()
+    assert (copy / "model/model.json").read_text() == (paper.run / "model/model.json").read_text()
+    prcnn.train(paper.dataset, copy, paper.config.set(["search.prior=null"]), progress=changed)
+    searches = {"search, box unknown", "search, box given"}
+    assert (
+        searches
+        <= computed(changed)
+        <= searches | {"test crops, box unknown", "test crops, box given"}
+    )
+
+
+def test_a_photo_changed_in_place_is_never_answered_from_the_cache(paper, drawn, copy, tmp_path):
+    table = shutil.copytree(drawn.parent, tmp_path / "data") / drawn.name
+    moved, changed = Progress(quiet=True), Progress(quiet=True)
+    prcnn.evaluate(paper.model, prcnn.load_dataset(table), copy, progress=moved)
+    assert computed(moved) == set()
+    for photo in (tmp_path / "data").rglob("test_00_*"):
+        Image.open(photo).convert("L").save(photo)
+    dataset = prcnn.load_dataset(table)
+    results = prcnn.evaluate(paper.model, dataset, copy, progress=changed, feed=thread_batches)
+    assert "window scores" in computed(changed)
+    assert results["accuracy"]["oracle"]["value"] < paper.results["accuracy"]["oracle"]["value"]
+
+
+def test_evaluation_matches_classes_by_name_and_animals_by_overlap(paper):
+    def decoy(example):
+        return dataclasses.replace(example, label=0, boxes=((90, 0, 990, 900), None, None))
+
+    shifted = [dataclasses.replace(e, label=e.label + 1) for e in paper.dataset.examples]
+    dataset = dataclasses.replace(
+        paper.dataset,
+        classes=("a stranger", *paper.dataset.classes),
+        examples=(*map(decoy, shifted), *shifted),
+    )
+    results = prcnn.evaluate(paper.model, dataset)
+    assert results["accuracy"] == paper.results["accuracy"]
+
+
+def test_training_photos_never_count_as_a_test(paper):
+    mixed = dataclasses.replace(paper.dataset, split_given=False)
+    assert prcnn.evaluate(paper.model, mixed)["accuracy"] == paper.results["accuracy"]
+    seen = dataclasses.replace(mixed, examples=paper.dataset.split("train"))
+    with pytest.raises(prcnn.InputError, match="learned from every one"):
+        prcnn.evaluate(paper.model, seen)
+
+
+@pytest.fixture
+def class_folders(paper, tmp_path):
+    for example in paper.dataset.split("test"):
+        folder = tmp_path / "folders" / paper.dataset.classes[example.label]
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(example.photo.path, folder)
+    return prcnn.load_dataset(tmp_path / "folders")
+
+
+def test_class_folders_borrow_a_finder_and_the_model_learns_from_all(
+    paper, class_folders, tmp_path
+):
+    config = paper.config.set(["finetune.steps=0", "search.prior=box"])
+    model = prcnn.train(class_folders, tmp_path / "run", config, parts_from=paper.run)
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    assert (model.parts, model.config.search.prior) == (("head", "body"), "np")
+    assert len(model.seen) == results["cross_validated"]["accuracy"]["count"] == 27
+    assert results["cross_validated"]["accuracy"]["value"] > 0.55
+    assert model.finder.network is model.networks[0]
+    held_out = prcnn.evaluate(prcnn.load_model(tmp_path / "run"), class_folders, tmp_path / "run")
+    assert held_out["accuracy"] == results["accuracy"]
+
+
+def test_without_boxes_or_a_finder_the_whole_photo_is_classified(paper, class_folders, tmp_path):
+    model = prcnn.train(class_folders, tmp_path / "run", paper.config.set(["finetune.steps=0"]))
+    assert json.loads((tmp_path / "run/results.json").read_text())["finder"] == "none"
+    (answer,) = prcnn.predict(model, paper.photos[0])
+    assert (answer.boxes, answer.classes[0].name) == ({"object": None}, paper.dataset.classes[0])
+    with pytest.raises(prcnn.InputError, match="no part finder"):
+        prcnn.train(class_folders, tmp_path / "next", paper.config, parts_from=tmp_path / "run")
+
+
+@pytest.mark.parametrize("parts", [(), ("head", "rare", "body")])
+def test_any_number_of_parts_and_very_few_photos(paper, parts, tmp_path):
+    def reshaped(number, example):
+        named = dict(zip(paper.dataset.slots, example.boxes, strict=True))
+        named["rare"] = named["head"] if number == 0 else None
+        return dataclasses.replace(example, boxes=tuple(named[s] for s in ("object", *parts)))
+
+    examples = [*paper.dataset.split("train")[14:18], *paper.dataset.split("test")[:2]]
+    dataset = dataclasses.replace(
+        paper.dataset, parts=parts, examples=tuple(map(reshaped, range(6), examples))
+    )
+    config = paper.config.set(["finetune.steps=0", "search.prior=mg"])
+    prcnn.train(dataset, tmp_path, config)
+    (answer,) = prcnn.predict(prcnn.load_model(tmp_path), examples[-1].photo.path)
+    assert list(answer.boxes) == ["object", *parts]
+    assert np.isfinite([score.probability for score in answer.classes]).all()
+
+
+def test_one_class_is_refused(paper, tmp_path):
+    dataset = dataclasses.replace(paper.dataset, examples=paper.dataset.split("train")[:3])
+    with pytest.raises(prcnn.InputError, match="at least two"):
+        prcnn.train(dataset, tmp_path, paper.config)
