@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
 from prcnn_jax.nets import cpu_layers, layers
+from prcnn_jax.nets.cpu_pieces import piecewise
 from prcnn_jax.nets.layers import Affine, normalise_locally
 
 Form = Literal["torchvision", "caffenet", "bvlc"]
@@ -117,7 +118,7 @@ class AlexNet(nnx.Module):
                 maps = jax.nn.relu(convolve(name, maps, 1, 1))
             return (kit.max_pool(maps) if pooled else maps).astype(jnp.float32)
 
-        return upper(kit.in_groups(lower, pixels, 8 * 227**2))
+        return upper(piecewise(lower, pixels, 16, 2) if kit is cpu_layers else lower(pixels))
 
 
 def layer_named(name: str, weights: Mapping[str, Any]) -> Affine:

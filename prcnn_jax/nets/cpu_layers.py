@@ -1,7 +1,6 @@
 """Convolution and pooling as XLA's CPU backend runs them quickly, forwards and backwards."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,16 +10,24 @@ from jaxtyping import Array
 
 from prcnn_jax.nets import layers, winograd
 from prcnn_jax.nets.layers import Kernel, Maps
+from prcnn_jax.nets.tiling import cells_at, in_pieces, tiled
+
+_MANY_CHANNELS = 128
+_PATCHES_A_PIECE = 768
 
 
 def convolve(maps: Maps, kernel: Kernel, stride: int, padding: int, dtype: Any) -> Maps:
-    """In float32 whatever `dtype` is, since that is no slower."""
+    """The result is float32, and so are the products wherever that is faster than `dtype`."""
     kernel = kernel.astype(jnp.float32)
     if stride > 1:
-        maps, kernel, padding = *_fold_stride(maps, kernel, stride, padding), 0
+        reach = [(n + 2 * padding - len(kernel)) // stride + 1 for n in maps.shape[1:3]]
+        # Whole tiles, or XLA would fuse a second padding into the fold and not vectorise it.
+        tiles = [n + -n % winograd.TILE for n in reach]
+        folded = _fold_stride(maps, kernel, stride, padding, tiles)
+        return convolve(*folded, 1, 0, dtype)[:, : reach[0], : reach[1]]
     groups = maps.shape[-1] // kernel.shape[2]
     pairs = zip(jnp.split(maps, groups, -1), jnp.split(kernel, groups, -1), strict=True)
-    return jnp.concatenate([_correlate(*pair, padding) for pair in pairs], -1)
+    return jnp.concatenate([_correlate(*pair, padding, dtype) for pair in pairs], -1)
 
 
 @jax.custom_vjp
@@ -59,19 +66,9 @@ def _pool_backwards(saved: Any, cotangent: Maps) -> tuple[Maps]:
 max_pool.defvjp(_pool_forwards, _pool_backwards)
 
 
-def in_groups(function: Callable[[Array], Array], maps: Maps, cells: int) -> Array:
-    """A few maps at a time, so that their working memory is reused and stays in the cache."""
-    count, rows, columns, _ = maps.shape
-    most = max(1, cells // (rows * columns))
-    if count <= most:
-        return function(maps)
-    groups = -(-count // most)
-    maps = jnp.pad(maps, [(0, -count % groups), (0, 0), (0, 0), (0, 0)])
-    results = jax.lax.map(function, maps.reshape(groups, -1, *maps.shape[1:]))
-    return jax.lax.collapse(results, 0, 2)[:count]
-
-
-def _fold_stride(maps: Maps, kernel: Kernel, stride: int, padding: int) -> tuple[Maps, Kernel]:
+def _fold_stride(
+    maps: Maps, kernel: Kernel, stride: int, padding: int, outputs: list[int]
+) -> tuple[Maps, Kernel]:
     """The same convolution with a stride of 1, over blocks of pixels moved into the channels."""
 
     def folded(values: Array, before: int, rows: int, columns: int) -> Array:
@@ -81,24 +78,43 @@ def _fold_stride(maps: Maps, kernel: Kernel, stride: int, padding: int) -> tuple
         return jax.lax.collapse(values.swapaxes(2, 3), 3)
 
     side = -(-len(kernel) // stride)
-    rows, columns = ((n + 2 * padding - len(kernel)) // stride + side for n in maps.shape[1:3])
+    rows, columns = (n + side - 1 for n in outputs)
     kernel = jnp.moveaxis(folded(jnp.moveaxis(kernel, -1, 0), 0, side, side), 0, -1)
     return folded(maps, padding, rows, columns), kernel
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _correlate(maps: Maps, kernel: Kernel, padding: int) -> Maps:
+def _patch_products(maps: Maps, kernel: Kernel, padding: int) -> Maps:
+    """Patches times a matrix, in bfloat16. They move as integers, which XLA does not widen."""
+    bits = jax.lax.bitcast_convert_type(maps.astype(jnp.bfloat16), jnp.uint16)
+    cells, origins, offsets = tiled(bits, len(kernel), padding, 1)
+    matrix = jax.lax.collapse(kernel, 0, 3).astype(jnp.bfloat16)
+
+    def piece(origins: Array) -> Array:
+        patches = jax.lax.collapse(cells_at(cells, origins[:, None] + offsets.T), 1)
+        patches = jax.lax.bitcast_convert_type(patches, jnp.bfloat16)
+        return jnp.dot(patches, matrix, preferred_element_type=jnp.float32)
+
+    products = jax.lax.collapse(jax.lax.map(piece, in_pieces(origins, _PATCHES_A_PIECE)), 0, 2)
+    return products[: origins.size].reshape(*origins.shape, -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _correlate(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
+    if dtype == jnp.bfloat16 and len(kernel) == 3 and maps.shape[-1] >= _MANY_CHANNELS:
+        return _patch_products(maps, kernel, padding)
     return winograd.correlate(maps, kernel, padding)
 
 
-def _correlate_forwards(maps: Maps, kernel: Kernel, padding: int) -> tuple[Maps, Any]:
-    return _correlate(maps, kernel, padding), (maps, kernel)
+def _correlate_forwards(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> tuple[Maps, Any]:
+    return _correlate(maps, kernel, padding, dtype), (maps, kernel)
 
 
-def _correlate_backwards(padding: int, inputs: Any, cotangent: Maps) -> tuple[Maps, Kernel]:
+def _correlate_backwards(
+    padding: int, dtype: Any, inputs: Any, cotangent: Maps
+) -> tuple[Maps, Kernel]:
     maps, kernel = inputs
     return (
-        _correlate(cotangent, kernel[::-1, ::-1].mT, len(kernel) - 1 - padding),
+        _correlate(cotangent, kernel[::-1, ::-1].mT, len(kernel) - 1 - padding, dtype),
         winograd.kernel_gradient(maps, cotangent, len(kernel), padding),
     )
 

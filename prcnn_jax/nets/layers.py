@@ -1,6 +1,5 @@
 """AlexNet's layers in their plain form, which accelerators run; see also `cpu_layers`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -36,11 +35,6 @@ def convolve(maps: Maps, kernel: Kernel, stride: int, padding: int, dtype: Any) 
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=maps.shape[-1] // kernel.shape[2],
     )
-
-
-def in_groups(function: Callable[[Array], Array], maps: Maps, cells: int) -> Array:
-    """An accelerator is fastest on the whole batch."""
-    return function(maps)
 
 
 def max_pool(maps: Maps) -> Maps:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from prcnn_jax.nets.layers import Kernel, Maps
+from prcnn_jax.nets.tiling import cells_at, in_pieces, tiled
 
 TILE = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -25,13 +26,13 @@ def correlate(maps: Maps, kernel: Kernel, padding: int) -> Maps:
     side, _, inputs, outputs = kernel.shape
     data, weights, results = _transforms(side)
     spectrum = _apply(weights, kernel.reshape(side**2, inputs, outputs))
-    cells, origins, offsets = _tiled(maps, side, padding)
+    cells, origins, offsets = tiled(maps, side, padding, TILE)
 
     def piece(origins: Int[Array, "tiles"]) -> Float[Array, "tiles places outputs"]:
-        products = _apply(data, _rows(cells, origins + offsets)) @ spectrum
+        products = _apply(data, cells_at(cells, origins + offsets)) @ spectrum
         return _apply(results, products).swapaxes(0, 1)
 
-    tiles = jax.lax.map(piece, _in_pieces(origins)).reshape(-1, TILE, TILE, outputs)
+    tiles = jax.lax.map(piece, in_pieces(origins, _TILES_A_PIECE)).reshape(-1, TILE, TILE, outputs)
     count, down, across = origins.shape
     tiles = tiles[: origins.size].reshape(count, down, across, TILE, TILE, outputs).swapaxes(2, 3)
     rows, columns = (n + 2 * padding - side + 1 for n in maps.shape[1:3])
@@ -42,39 +43,21 @@ def kernel_gradient(maps: Maps, cotangent: Maps, side: int, padding: int) -> Ker
     """The transpose of `correlate` as a function of its kernel."""
     inputs, outputs = maps.shape[-1], cotangent.shape[-1]
     data, weights, results = _transforms(side)
-    cells, origins, offsets = _tiled(maps, side, padding)
-    blame, blame_origins, blame_offsets = _tiled(cotangent, 1, 0)
+    cells, origins, offsets = tiled(maps, side, padding, TILE)
+    blame, blame_origins, blame_offsets = tiled(cotangent, 1, 0, TILE)
 
     def add(total: Array, piece: list[Array]) -> tuple[Array, None]:
         origins, blame_origins, real = piece
-        seen = _apply(data, _rows(cells, origins + offsets))
-        blamed = _apply(results.T, _rows(blame, blame_origins + blame_offsets) * real[:, None])
+        seen = _apply(data, cells_at(cells, origins + offsets))
+        blamed = _apply(results.T, cells_at(blame, blame_origins + blame_offsets) * real[:, None])
         return total + seen.mT @ blamed, None
 
-    pieces = [_in_pieces(x) for x in (origins, blame_origins, np.ones(origins.size, np.float32))]
+    pieces = [
+        in_pieces(x, _TILES_A_PIECE)
+        for x in (origins, blame_origins, np.ones(origins.size, np.float32))
+    ]
     spectrum, _ = jax.lax.scan(add, jnp.zeros((len(data), inputs, outputs)), pieces)
     return _apply(weights.T, spectrum).reshape(side, side, inputs, outputs)
-
-
-def _tiled(maps: Maps, side: int, padding: int) -> tuple[Array, np.ndarray, np.ndarray]:
-    """The padded maps' cells in one list, where each tile starts in it, and a tile's offsets."""
-    reach = [n + 2 * padding - side + 1 for n in maps.shape[1:3]]
-    maps = jnp.pad(maps, [(0, 0), *((padding, padding + -n % TILE) for n in reach), (0, 0)])
-    count, rows, columns, channels = maps.shape
-    index = np.arange(count * rows * columns, dtype=np.int32).reshape(count, rows, columns)
-    origins = index[:, : reach[0] : TILE, : reach[1] : TILE]
-    offsets = index[0, : TILE + side - 1, : TILE + side - 1].reshape(-1, 1)
-    return maps.reshape(-1, channels), origins, offsets
-
-
-def _in_pieces(values: np.ndarray) -> np.ndarray:
-    # XLA inlines a loop of one turn, and then redoes the layer before for each tile that reads it.
-    pieces = max(2, -(-values.size // _TILES_A_PIECE))
-    return np.pad(values.ravel(), (0, -values.size % pieces)).reshape(pieces, -1)
-
-
-def _rows(cells: Array, index: Int[Array, "places tiles"]) -> Float[Array, "places tiles c"]:
-    return cells.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _apply(transform: np.ndarray, values: Array) -> Array:
