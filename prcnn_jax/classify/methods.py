@@ -86,12 +86,16 @@ def likeness(examples: Examples, rows: Rows, index: np.ndarray) -> Float[np.ndar
 
 
 def _standardised(scorer: Scorer, examples: Examples, rows: Rows) -> Scorer:
-    """Scores with a spread of 1, so that a temperature carries from a fold to the whole set."""
+    """Scores on a scale that lets a temperature carry from a fold to the whole set.
+
+    Their spread is 1 at one example a class, and grows slowly as more make them surer.
+    """
     seen = np.bincount(examples.labels[rows], minlength=examples.classes) > 0
     sample = np.flatnonzero(rows)[:: 1 + rows.sum() // _SPREAD_ROWS]
     totals = (scorer.scores(examples, sample).sum(axis=1) + scorer.bias)[:, seen]
     spread = np.sqrt(totals.var(axis=1).mean())
-    weights, offsets, bias = (array / (spread if spread > 1e-6 else 1) for array in scorer)
+    factor = float((rows.sum() / seen.sum()) ** 0.25 / spread) if spread > 1e-6 else 1.0
+    weights, offsets, bias = (array * factor for array in scorer)
     return Scorer(weights * seen, offsets, np.where(seen, bias, np.float32(_NEVER)))
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 # The prior's precision for the log sharpness, the growth and each log share.
-_FIRMNESS = (8.0, 30.0, 12.0)
-_GROWTH = 0.9
+_FIRMNESS = (20.0, 8.0, 12.0)
+_GROWTH = 0.85
 
 
 class Calibration(NamedTuple):
@@ -49,7 +49,7 @@ def calibrate(
 
     count, sources, classes = scores.shape
     scarcity = np.log(sources / np.maximum(np.arange(sources + 1), 1))
-    prior = np.array([np.log(0.9 * np.log(max(classes, 2))), _GROWTH] + [0.0] * sources)
+    prior = np.array([np.log(1.8 + 0.5 * np.log(classes)), _GROWTH] + [0.0] * sources)
     firmness = np.repeat(_FIRMNESS, (1, 1, sources))
     shown = present.swapaxes(0, 1)
     counts, rows = shown.sum(axis=-1), np.arange(count)

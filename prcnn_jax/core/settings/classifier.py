@@ -12,7 +12,7 @@ class ClassifierSettings:
     """The paper's one-vs-all SVM, or shrinkage LDA tuned by cross-validation."""
     crops: Literal["warp", "square"] = "warp"
     """Stretch each box to a square, or take a square around it."""
-    margin: Share = 0.15
+    margin: Share = 0.12
     """What a square's side adds to its box's longer side, as a share of the object's."""
     views: Count = 1
     """Crops of each training box: the first plain, the rest mirrored or jittered."""
@@ -22,5 +22,5 @@ class ClassifierSettings:
     """The SVM's cost of a margin error."""
     least_probability: Share = 0.5
     """An answer less likely than this is `unsure`."""
-    strange_share: Share = 0.02
+    strange_share: Share = 0.05
     """So is a photo less like the training photos than all but this share of held-out ones."""
