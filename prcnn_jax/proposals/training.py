@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,31 +38,43 @@ def train_head(
     head = ProposalHead.untrained(
         *_channel_statistics(maps), targets.shape[2], settings.width, _DILATIONS, rng
     )
-    weights, structure = jax.tree.flatten(head)
-    optimiser = _optimiser(settings)
-
-    @functools.partial(jax.jit, donate_argnums=(0, 1))
-    def step(weights: Any, state: Any, maps: Array, targets: Array, dropout: Array) -> Any:
-        def mean_loss(weights: Any) -> Array:
-            cells = jax.tree.unflatten(structure, weights)(maps, grid, dropout)
-            centres = cell_centres(*maps.shape[1:3], grid)
-            loss = functools.partial(_view_loss, centres=centres, stride=grid[1])
-            return jax.vmap(loss)(cells, targets).mean()
-
-        loss, gradients = jax.value_and_grad(mean_loss)(weights)
-        updates, state = optimiser.update(gradients, state, weights)
-        return optax.apply_updates(weights, updates), state, loss
-
-    state, losses = jax.jit(optimiser.init)(weights), []
+    state, losses = _start(head, settings), []
     with progress.stage("Proposal head", settings.steps, "steps") as meter:
         for batch in meter.waiting_on(_batches(maps, targets, settings, rng)):
-            weights, state, loss = step(weights, state, *batch)
+            head, state, loss = _step(head, state, *batch, grid=grid, settings=settings)
             losses.append(loss)
             # One step runs while the next is read, and no more batches than that are held.
             jax.block_until_ready(losses[-2:-1])
             meter.advance()
-    weights, losses = jax.device_get((weights, losses))
-    return jax.tree.unflatten(structure, weights), {"loss": np.array(losses)}
+    return jax.device_get(head), {"loss": np.array(jax.device_get(losses))}
+
+
+@functools.partial(jax.jit, static_argnames="settings")
+def _start(head: ProposalHead, settings: LearnedSettings) -> optax.OptState:
+    return _optimiser(settings).init(jax.tree.leaves(head))
+
+
+@functools.partial(jax.jit, static_argnames=("grid", "settings"))
+def _step(
+    head: ProposalHead,
+    state: optax.OptState,
+    maps: Float16[Array, "b rows columns c"],
+    targets: Float[Array, "b animals slots 4"],
+    dropout: Float[Array, "b 1 1 c"],
+    grid: tuple[float, float],
+    settings: LearnedSettings,
+) -> tuple[ProposalHead, optax.OptState, Array]:
+    weights, structure = jax.tree.flatten(head)
+    centres = cell_centres(maps.shape[1], maps.shape[2], grid)
+    view_loss = functools.partial(_view_loss, centres=centres, stride=grid[1])
+
+    def mean_loss(weights: list[Array]) -> Array:
+        cells = jax.tree.unflatten(structure, weights)(maps, grid, dropout)
+        return jax.vmap(view_loss)(cells, targets).mean()
+
+    loss, gradients = jax.value_and_grad(mean_loss)(weights)
+    updates, state = _optimiser(settings).update(gradients, state, weights)
+    return jax.tree.unflatten(structure, optax.apply_updates(weights, updates)), state, loss
 
 
 def _channel_statistics(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,11 +89,11 @@ def _optimiser(settings: LearnedSettings) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(
         0, settings.learning_rate, settings.steps // 20, settings.steps
     )
-    kernels = functools.partial(jax.tree.map, lambda weight: weight.ndim == 2)
-    return optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.adamw(rate, b2=0.98, weight_decay=settings.weight_decay, mask=kernels),
+    # Muon orthogonalises each kernel's update, and needs fewer steps here than Adam.
+    muon = optax.contrib.muon(
+        rate, ns_steps=4, beta=0.9, weight_decay=settings.weight_decay, consistent_rms=0.2
     )
+    return optax.chain(optax.clip_by_global_norm(1.0), muon)
 
 
 def _batches(
@@ -136,5 +147,5 @@ def _slot_loss(
 
 def _box_error(found: Float[Array, "... 4"], truth: Float[Array, "... 4"], stride: float) -> Array:
     """Like 1 - IoU for a near miss, but a box that overlaps nothing still has a gradient."""
-    scale = jnp.tile(geometry.sides(truth), 2) + stride / 2
+    scale = jnp.tile(geometry.sides(truth), 2) + stride / 4
     return jnp.log1p((jnp.abs(found - truth) / scale).sum(axis=-1))

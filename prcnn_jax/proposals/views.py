@@ -22,8 +22,8 @@ Kind = Literal["whole", "zoomed", "painted", "cut", "distant", "empty"]
 
 # Views take these in turn. The count is prime, so that photos get different runs of them.
 KINDS: tuple[Kind, ...] = (
-    *("whole", "zoomed", "painted", "whole", "distant", "zoomed", "empty", "whole", "cut"),
-    *("zoomed", "painted", "whole", "distant", "zoomed", "whole", "empty", "zoomed"),
+    *("whole", "zoomed", "painted", "whole", "distant", "zoomed", "empty", "whole", "painted"),
+    *("zoomed", "whole", "cut", "distant", "whole", "painted", "zoomed", "whole", "empty", "whole"),
 )
 _VIEWS_A_PHOTO = 12
 _LEAST_VIEWS = 200
