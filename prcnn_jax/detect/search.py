@@ -10,13 +10,13 @@ from prcnn_jax.core.errors import InputError
 from prcnn_jax.detect.priors import MixturePrior
 from prcnn_jax.detect.search_inputs import Inputs, checked, problems
 from prcnn_jax.detect.search_pairs import Found, Problem, complete, or_none, part_scores
-from prcnn_jax.detect.search_tiles import root_totals
+from prcnn_jax.detect.search_tiles import Budget, root_totals
 from prcnn_jax.ops.gaussians import log_density_bound
 
 __all__ = ["Found", "search", "search_all_triples"]
 
 MAX_TRIPLES = 200**3
-_TRIAL_ROOTS = 8
+_TRIAL_ROOTS = 4
 _ROUNDING = 1e-4
 
 
@@ -27,8 +27,8 @@ class Plan(NamedTuple):
     tiles_per_step: int
 
 
-CPU_PLAN = Plan(windows_at_once=1, tiles_per_step=64)
-ACCELERATOR_PLAN = Plan(windows_at_once=1 << 17, tiles_per_step=512)
+CPU_PLAN = Plan(windows_at_once=1, tiles_per_step=512)
+ACCELERATOR_PLAN = Plan(windows_at_once=1 << 17, tiles_per_step=8192)
 
 
 def search(
@@ -88,7 +88,8 @@ def _search(inputs: Inputs, prune: bool, plan: Plan) -> Found:
     def solve(problem: Problem) -> Found:
         totals = problem.scores[0]
         if len(problem.absent):
-            totals = root_totals(_pruned(problem) if prune else problem, plan.tiles_per_step)
+            budget = _pruning_budget(problem) if prune else _full_budget(problem)
+            totals = root_totals(problem, budget, plan.tiles_per_step)
         return complete(problem, totals.argmax())
 
     batch = problems(inputs)
@@ -97,18 +98,33 @@ def _search(inputs: Inputs, prune: bool, plan: Plan) -> Found:
     return jax.lax.map(solve, batch, batch_size=together if together > 1 else None)
 
 
-def _pruned(problem: Problem) -> Problem:
-    """Drop the windows that are in no solution as good as the best of a few likely roots."""
-    _, likely = jax.lax.top_k(problem.scores[0], min(_TRIAL_ROOTS, problem.scores.shape[1]))
+def _full_budget(problem: Problem) -> Budget:
+    """Every pair of candidates is worth a visit."""
+    candidate = problem.scores > -jnp.inf
+    return Budget(
+        spare=jnp.where(candidate[0], 0.0, -jnp.inf),
+        cost=jnp.where(candidate[1:].any(axis=0), 0.0, jnp.inf),
+    )
+
+
+def _pruning_budget(problem: Problem) -> Budget:
+    """Only pairs that could be in a solution as good as that of a few likely roots.
+
+    Each slot has a ceiling that no window passes. In a solution at least that good, the
+    windows' shortfalls from their ceilings add up to no more than its own.
+    """
+    roots, parts = problem.scores[0], problem.scores[1:]
+    _, likely = jax.lax.top_k(roots, min(_TRIAL_ROOTS, len(roots)))
     reached = jax.vmap(lambda root: complete(problem, root).score)(likely).max()
-    bounds = problem.scores
     if problem.prior is not None:
-        bounds = bounds.at[1:].add(problem.alpha * log_density_bound(problem.prior)[:, None])
-    ceilings = bounds.max(axis=1).at[1:].max(problem.absent)
-    # A window further below its slot's ceiling than this cannot be made up for by the others.
-    gap = ceilings.sum() - reached + _ROUNDING * (1 + jnp.abs(ceilings).sum() + jnp.abs(reached))
-    hopeless = bounds < ceilings[:, None] - gap
-    return problem._replace(scores=jnp.where(hopeless, -jnp.inf, problem.scores))
+        parts += problem.alpha * log_density_bound(problem.prior)[:, None]
+    ceilings = jnp.maximum(parts.max(axis=1), problem.absent)
+    rounding = _ROUNDING * (1 + jnp.abs(ceilings).sum() + jnp.abs(reached))
+    spare = jnp.minimum(roots + ceilings.sum() - reached + rounding, jnp.finfo(roots.dtype).max)
+    return Budget(
+        spare=jnp.where(spare > -jnp.inf, spare, -jnp.inf),
+        cost=jnp.where(parts > -jnp.inf, ceilings[:, None] - parts, jnp.inf).min(axis=0),
+    )
 
 
 @jax.jit

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from prcnn_jax.ops.fusion import stored
 from prcnn_jax.ops.gaussians import Whitened, log_density
 
 
@@ -59,7 +60,7 @@ def part_scores(problem: Problem, root: Int[Array, ""]) -> Float[Array, "parts n
 
 def complete(problem: Problem, root: Int[Array, ""]) -> Found:
     """The best parts for one root."""
-    candidates = part_scores(problem, root)
+    candidates = stored(part_scores(problem, root))
     best = candidates.max(axis=1)
     parts = jnp.where(best >= problem.absent, candidates.argmax(axis=1), -1)
     score = problem.scores[0, root] + jnp.maximum(best, problem.absent).sum()

@@ -1,8 +1,10 @@
-"""Every root's best score, visiting only tiles of (root, part) pairs in which a part can fit.
+"""Every root's best score, visiting only the tiles of (root, part) pairs that can matter.
 
 Windows are put in Z-order of their corners and cut into runs, so that a run's windows are
-alike. One comparison of two runs' extremes then rules out all their pairs.
+alike. A tile is one root with one run, and one comparison with the run's extremes rules it out.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,42 +12,45 @@ from jaxtyping import Array, Float
 
 from prcnn_jax.detect.search_pairs import Problem, fits, pair_scores
 
-RUN = 32
+RUN = 16
+_WORD = 32
 
 
-def root_totals(problem: Problem, tiles_per_step: int) -> Float[Array, " n"]:
-    """For each window, the best log score of a solution that has it as root."""
+class Budget(NamedTuple):
+    """A pair is skipped if the part's `cost` is over the root's `spare`."""
+
+    spare: Float[Array, " n"]
+    cost: Float[Array, " n"]
+
+
+def root_totals(problem: Problem, budget: Budget, tiles_per_step: int) -> Float[Array, " n"]:
+    """For each window as root, the best log score of the solutions within `budget`."""
     corners, scores, absent, prior, alpha, epsilon = problem
-    windows, parts = corners.shape[1], len(absent)
-    order = _z_order(corners, (scores > -jnp.inf).any(axis=0))
-    corners, scores = _in_runs(corners[:, order], 1), _in_runs(scores[:, order], -jnp.inf)
-    runs = corners.shape[1]
-
-    live = _live_tiles(corners, scores > -jnp.inf, epsilon)
-    step = min(tiles_per_step, live.size)
-    # The list's filler is tile 0. Visiting a tile needlessly, or twice, changes no maximum.
-    tiles = jnp.nonzero(live.ravel(), size=live.size)[0]
+    windows = corners.shape[1]
+    order = _z_order(corners, budget.cost <= budget.spare.max())
+    run_corners = _in_runs(corners[:, order], 0)
+    run_scores = _in_runs(scores[1:, order], -jnp.inf)
+    words = _live_tiles(problem, budget.spare, run_corners, _in_runs(budget.cost[order], jnp.inf))
+    ends = jnp.cumsum(jax.lax.population_count(words).astype(jnp.int32))
+    step = min(tiles_per_step, windows * run_scores.shape[1])
+    prior = jax.tree.map(lambda leaf: leaf[:, None, None], prior)
 
     def visit(i: Array, best: Array) -> Array:
-        some = jax.lax.dynamic_slice_in_dim(tiles, i * step, step)
-        part, root_run, part_run = jnp.unravel_index(some, live.shape)
+        # The last tile fills the last step: a second visit changes no maximum.
+        word, bit = _set_bits(words, ends, jnp.minimum(i * step + jnp.arange(step), ends[-1] - 1))
+        root, run = jax.lax.rem(word, windows), jax.lax.div(word, windows) * _WORD + bit
         values = pair_scores(
-            corners[:, part_run, :, None],
-            scores[1 + part, part_run, :, None],
-            corners[:, root_run, None, :],
-            jax.tree.map(lambda leaf: leaf[part, None, None], prior),
-            alpha,
-            epsilon,
+            run_corners[:, run], run_scores[:, run], corners[:, root, None], prior, alpha, epsilon
         )
-        return best.at[part, root_run].max(values.max(axis=1))
+        return best.at[:, root].max(values.max(axis=-1))
 
-    best = jnp.broadcast_to(absent[:, None, None], (parts, runs, RUN))
-    best = jax.lax.fori_loop(0, -(-live.sum() // step), visit, best)
-    totals = (scores[0] + best.sum(axis=0)).ravel()[:windows]
-    return jnp.zeros_like(totals).at[order].set(jnp.where(totals > -jnp.inf, totals, -jnp.inf))
+    best = jnp.broadcast_to(absent[:, None], (len(absent), windows))
+    totals = scores[0] + jax.lax.fori_loop(0, -(-ends[-1] // step), visit, best).sum(axis=0)
+    return jnp.where(totals > -jnp.inf, totals, -jnp.inf)
 
 
 def _z_order(corners: Array, wanted: Array) -> Array:
+    """Indices along a Z-curve through the four corners, with unwanted windows last."""
     windows = corners.shape[1]
     index_bits = (windows - 1).bit_length()
     levels = min((31 - index_bits) // 4, 5)
@@ -56,22 +61,35 @@ def _z_order(corners: Array, wanted: Array) -> Array:
         for level in range(levels)
         for axis in range(4)
     )
-    code = jnp.where(wanted, code, 1 << 4 * levels)
-    keys = jnp.sort(code << index_bits | jnp.arange(windows, dtype=jnp.uint32), stable=False)
-    return keys & (2**index_bits - 1)
+    # One key that holds the index too sorts several times faster than a key and a value.
+    keys = jnp.where(wanted, code, 1 << 4 * levels) << index_bits | jnp.arange(windows, dtype="u4")
+    return jnp.sort(keys, stable=False) & (2**index_bits - 1)
 
 
-def _in_runs(rows: Array, filler: float | int) -> Array:
-    padded = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % RUN)), constant_values=filler)
-    return padded.reshape(len(rows), -1, RUN)
+def _in_runs(values: Array, filler: float | int, length: int = RUN) -> Array:
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % length)]
+    return jnp.pad(values, padding, constant_values=filler).reshape(*values.shape[:-1], -1, length)
 
 
-def _live_tiles(corners: Array, candidate: Array, epsilon: Array) -> Array:
-    """[part, root run, part run]: False where no candidate of the part fits any of the roots."""
-    lowest = jnp.where(candidate, corners[:, None], jnp.inf).min(axis=-1)
-    highest = jnp.where(candidate, corners[:, None], -jnp.inf).max(axis=-1)
-    outer = jnp.concatenate([lowest[:2, 0], highest[2:, 0]])
-    inner = jnp.concatenate([highest[:2, 1:], lowest[2:, 1:]])
-    used = candidate.any(axis=-1)
-    can_fit = fits(inner[:, :, None, :], outer[:, None, :, None], epsilon)
-    return can_fit & used[0, :, None] & used[1:, None, :]
+def _live_tiles(problem: Problem, spare: Array, corners: Array, cost: Array) -> Array:
+    """A bit for each tile, flat. Bit b of word [w, root] is for run 32 w + b."""
+    wanted = cost <= spare.max()
+    near = jnp.where(wanted, corners[:2], -jnp.inf).max(axis=-1)
+    far = jnp.where(wanted, corners[2:], jnp.inf).min(axis=-1)
+    innermost = _in_runs(jnp.concatenate([near, far]), 0, _WORD)[..., None]
+    cheapest = _in_runs(cost.min(axis=-1), jnp.inf, _WORD)[..., None]
+    live = fits(innermost, problem.corners, problem.epsilon) & (cheapest <= spare)
+    bits = jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)[:, None]
+    return jnp.where(live, bits, 0).sum(axis=1, dtype=jnp.uint32).ravel()
+
+
+def _set_bits(words: Array, ends: Array, ranks: Array) -> tuple[Array, Array]:
+    """The word and place of set bits, by rank. `ends` counts those up to each word's end."""
+    word = jnp.searchsorted(ends, ranks, side="right")
+    bits, from_top = words[word], (ends[word] - ranks).astype(jnp.uint32)
+    place = jnp.zeros_like(bits)
+    for stride in (16, 8, 4, 2, 1):
+        place += jnp.where(
+            jax.lax.population_count(bits >> place + stride) >= from_top, stride, 0
+        ).astype(jnp.uint32)
+    return word, place.astype(jnp.int32)

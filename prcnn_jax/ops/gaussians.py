@@ -18,6 +18,12 @@ _MAX_STEPS = 300
 _TOLERANCE = 1e-5
 # Stands for the log of zero, and stays finite when scaled or subtracted from itself.
 _LOG_ZERO = -1e30
+# A minimax polynomial for the eighth root of log(1 + exp(-x)) from 0 to 13, highest power first.
+_SOFTPLUS_RANGE = 13.0
+_SOFTPLUS_ROOT = (
+    *(-3.11428372e-09, 1.53234836e-07, -3.09718962e-06, 3.28083806e-05, -1.85778190e-04),
+    *(4.05876373e-04, 1.22749677e-03, -5.62133221e-03, -8.61309022e-02, 9.55219269e-01),
+)
 
 
 class Mixture(NamedTuple):
@@ -52,11 +58,7 @@ def whiten(mixture: Mixture) -> Whitened:
 
 def log_density(mixture: Whitened, coordinates: Sequence[Array]) -> Array:
     """The mixture's log density. Its batch axes broadcast against each coordinate's array."""
-    terms = _log_components(mixture, coordinates)
-    if len(terms) == 1:
-        return terms[0]
-    top = functools.reduce(jnp.maximum, terms)
-    return top + jnp.log(functools.reduce(jnp.add, [jnp.exp(term - top) for term in terms]))
+    return functools.reduce(_log_add_exp, _log_components(mixture, coordinates))
 
 
 def log_density_bound(mixture: Whitened) -> Array:
@@ -118,6 +120,17 @@ def _log_components(mixture: Whitened, coordinates: Sequence[Array]) -> list[Arr
             term -= residual * residual
         terms.append(term)
     return terms
+
+
+def _log_add_exp(a: Array, b: Array) -> Array:
+    """log(exp(a) + exp(b)) to within 2e-6, in a third of the work that exp and log take."""
+    # Unlike minimum and maximum, a selection spends no instructions on NaN.
+    gap = jnp.abs(a - b)
+    gap = jnp.where(gap < _SOFTPLUS_RANGE, gap, _SOFTPLUS_RANGE)
+    root = jnp.asarray(_SOFTPLUS_ROOT[0])
+    for coefficient in _SOFTPLUS_ROOT[1:]:
+        root = root * gap + coefficient
+    return jnp.where(a > b, a, b) + root**8
 
 
 def _maximise(rows: Array, shares: Array, ridge: ScalarLike) -> Mixture:

@@ -1,15 +1,13 @@
 """Features of many boxes, sampled from a few feature maps of the whole photo."""
 
-import functools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.boxes import area
-from prcnn_jax.ops.warp import cell_centres, linear_taps
+from prcnn_jax.ops.warp import bin_centres, sample_bilinear
 
 
 def pool(
@@ -27,23 +25,18 @@ def pool(
     side of a square of its area nearest, by ratio, to `crop_size`.
     """
     first, stride = grid
-    # One table of all the maps' cells lets each box read its own scale only.
-    table = jnp.concatenate([level.reshape(-1, level.shape[-1]) for level in maps])
-    shapes = np.array([level.shape[:2] for level in maps], np.int32)
-    starts = np.cumsum(shapes.prod(1)) - shapes.prod(1)
     zooms = jnp.asarray(scales, jnp.float32)
+    size = jnp.sqrt(jnp.maximum(area(boxes), 1e-6))
+    level = jnp.abs(jnp.log(size[:, None] * zooms / crop_size)).argmin(axis=1)
+    on_map = (boxes * zooms[level, None] - first) / stride
+    x, y = jax.vmap(lambda box: bin_centres(box, cells), out_axes=1)(on_map)
 
-    def sample(box: Array) -> Array:
-        size = jnp.sqrt(jnp.maximum(area(box), 1e-6))
-        level = jnp.argmin(jnp.abs(jnp.log(size * zooms / crop_size)))
-        height, width = jnp.asarray(shapes)[level]
-        on_map = (box * zooms[level] - first) / stride
-        terms = [
-            table[jnp.asarray(starts)[level] + y[:, None] * width + x]
-            * (down[:, None] * across)[..., None]
-            for y, down in linear_taps(cell_centres(on_map[1::2], cells), height)
-            for x, across in linear_taps(cell_centres(on_map[::2], cells), width)
-        ]
-        return functools.reduce(jnp.add, terms)
-
-    return jax.vmap(sample)(boxes)
+    # The maps lie one under another, a row of zeros apart, so that a box reads only its own.
+    width = max(one.shape[1] for one in maps)
+    sheet = jnp.concatenate(
+        [jnp.pad(one, ((0, 1), (0, width - one.shape[1]), (0, 0))) for one in maps]
+    )
+    heights = jnp.array([len(one) for one in maps])
+    tops = jnp.cumsum(heights + 1) - heights - 1
+    y = jnp.clip(y, -1, heights[level, None]) + tops[level, None]
+    return sample_bilinear(sheet, jnp.zeros_like(sheet[0, 0]), jnp.stack([x, y], axis=1))

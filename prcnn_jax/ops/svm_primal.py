@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-_TOLERANCE = 1e-3
+_TOLERANCE = 3e-3
 _MAX_NEWTON_STEPS = 200
 _MAX_CG_STEPS = 100
-_CG_REDUCTION = 0.2
+_CG_REDUCTION = 0.3
 _LINE_SEARCH_STEPS = 12
 _CPU_BLOCK_VALUES = 1 << 19
 _ACCELERATOR_BLOCK_VALUES = 1 << 26

@@ -4,9 +4,12 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
-from prcnn_jax.core.boxes import Boxes, grow
+from prcnn_jax.core.boxes import Boxes, grow, sides
+from prcnn_jax.ops.fusion import stored
+
+_BORDER = ((1, 2), (1, 2), (0, 0))
 
 
 def with_context(boxes: Boxes, side: int, context: int) -> Boxes:
@@ -31,30 +34,43 @@ def warp(
     """
     colour = jnp.asarray(fill, jnp.float32)
     inside = _within(frame[1::2], image.shape[0])[:, None] & _within(frame[::2], image.shape[1])
-    # With the fill colour as zero, whatever lies outside adds nothing to a weighted sum.
-    centred = jnp.where(inside[..., None], image - colour, 0)
-    resample = _filter if antialias else _interpolate
-    return jax.vmap(lambda box: resample(centred, box, side))(boxes) + colour
+    photo = jnp.where(inside[..., None], image, colour)
+    if antialias:
+        # With the fill colour as zero, what lies beyond the canvas adds nothing to a sum.
+        return jax.vmap(lambda box: _filter(photo - colour, box, side))(boxes) + colour
+    positions = jax.vmap(lambda box: bin_centres(box, side))(boxes) - 0.5
+    return sample_bilinear(photo, colour, positions)
 
 
-def cell_centres(span: Float[Array, "2"], cells: int) -> Float[Array, " cells"]:
-    """The centres of `cells` equal steps from span[0] to span[1]."""
-    return span[0] + (jnp.arange(cells) + 0.5) * ((span[1] - span[0]) / cells)
+def bin_centres(box: Float[Array, "4"], bins: int) -> Float[Array, "2 bins"]:
+    """The x and the y coordinates of the centres of a box's `bins` x `bins` equal bins."""
+    return box[:2, None] + (jnp.arange(bins) + 0.5) * (sides(box)[:, None] / bins)
 
 
-def linear_taps(
-    positions: Float[Array, " n"], length: int | Int[Array, ""]
-) -> list[tuple[Int[Array, " n"], Float[Array, " n"]]]:
-    """The two samples around each position, and their weights: zero beyond 0..length - 1."""
-    before = jnp.floor(positions)
-    share = positions - before
-    return [
-        (
-            jnp.clip(index, 0, length - 1).astype(jnp.int32),
-            jnp.where((index >= 0) & (index < length), weight, 0),
+def sample_bilinear(
+    image: Float[Array, "H W c"], outside: Float[Array, " c"], positions: Float[Array, "n 2 side"]
+) -> Float[Array, "n side side c"]:
+    """The image on n grids of x and y positions, where whole numbers are its samples."""
+    height, width, channels = image.shape
+    # With a border, every position has four neighbours, at fixed offsets in one flat table.
+    real = jnp.pad(jnp.ones((height, width, 1), bool), _BORDER)
+    table = jnp.where(real, jnp.pad(image, _BORDER), outside).reshape(-1, channels)
+    pitch = real.shape[1]
+    # Stored first, so that a position's whole part and its share come from one rounding.
+    positions = stored(jnp.clip(positions + 1, 0, jnp.array([[width + 1], [height + 1]])))
+    table, before, share = stored((table, positions.astype(jnp.uint32), positions % 1))
+    index = before[:, 1, :, None] * pitch + before[:, 0, None, :]
+    across, down = share[:, 0, None, :, None], share[:, 1, :, None, None]
+
+    def between(offset: int) -> Array:
+        left, right = (
+            jnp.take(table[start : start + len(table) - pitch - 1], index, axis=0, mode="clip")
+            for start in (offset, offset + 1)
         )
-        for index, weight in ((before, 1 - share), (before + 1, share))
-    ]
+        return left + (right - left) * across
+
+    above, below = between(0), between(pitch)
+    return above + (below - above) * down
 
 
 def _within(span: Array, length: int) -> Array:
@@ -62,27 +78,14 @@ def _within(span: Array, length: int) -> Array:
     return (centres > span[0]) & (centres < span[1])
 
 
-def _interpolate(image: Array, box: Array, side: int) -> Array:
-    rows = linear_taps(cell_centres(box[1::2], side) - 0.5, image.shape[0])
-    columns = linear_taps(cell_centres(box[::2], side) - 0.5, image.shape[1])
-    terms = [
-        image[y[:, None], x] * (down[:, None] * across)[..., None]
-        for y, down in rows
-        for x, across in columns
-    ]
-    return functools.reduce(jnp.add, terms)
-
-
 def _filter(image: Array, box: Array, side: int) -> Array:
-    down = _triangle_weights(box[1::2], side, image.shape[0])
-    across = _triangle_weights(box[::2], side, image.shape[1])
+    (x, y), (wide, tall) = bin_centres(box, side) - 0.5, jnp.maximum(sides(box) / side, 1)
+    across = _triangle_weights(x[:, None], wide, image.shape[1])
+    down = _triangle_weights(y[:, None], tall, image.shape[0])
     return jnp.einsum("jw,iwc->ijc", across, jnp.tensordot(down, image, 1))
 
 
-def _triangle_weights(span: Array, side: int, length: int) -> Array:
-    positions = cell_centres(span, side)[:, None] - 0.5
-    radius = jnp.maximum((span[1] - span[0]) / side, 1)
-
+def _triangle_weights(positions: Array, radius: Array, length: int) -> Array:
     def one_flank(nearest: Array) -> Array:
         taps = jnp.ceil(radius - nearest)
         return taps * (1 - (nearest + (taps - 1) / 2) / radius)

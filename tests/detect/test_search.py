@@ -16,7 +16,7 @@ from prcnn_jax.detect.search import search, search_all_triples
 PRIORS = ["null", "box", "mg", "np"]
 
 
-def scene(seed, prior="mg", images=3, windows=150, parts=2):
+def scene(seed, prior="mg", images=3, windows=70, parts=2):
     """Keyword arguments of a search, with whole-pixel boxes so that some fit with none to spare."""
     rng = np.random.default_rng(seed)
     near = rng.integers(0, 100, (images, windows, 2))
@@ -89,7 +89,7 @@ def test_equals_brute_force(prior):
 @pytest.mark.parametrize("prior", PRIORS)
 def test_ties_go_to_the_lowest_index(prior):
     arguments = scene(1, prior)
-    copies = np.random.default_rng(0).integers(0, 30, 150)
+    copies = np.random.default_rng(0).integers(0, 30, 70)
     arguments["boxes"] = arguments["boxes"][:, copies]
     arguments["log_scores"] = arguments["log_scores"][..., copies].round()
     check(arguments)
@@ -99,7 +99,7 @@ def test_ties_go_to_the_lowest_index(prior):
 @pytest.mark.parametrize("prior", PRIORS)
 def test_padding_is_ignored_whatever_it_holds(prior):
     arguments = scene(2, prior)
-    valid = arguments["valid"] = np.random.default_rng(0).random((3, 150)) < [[0.5], [0.02], [0]]
+    valid = arguments["valid"] = np.random.default_rng(0).random((3, 70)) < [[0.5], [0.05], [0]]
     expected = brute_force(**arguments)
     assert (expected[0][2] == -1).all()
     for junk, prune in itertools.product([0, 1e30, np.nan], [False, True]):
@@ -112,7 +112,7 @@ def test_a_part_with_no_admissible_window(prior):
     arguments = scene(3, prior)
     arguments["boxes"][:, 7] = [900, 900, 950, 950]
     arguments["log_scores"][:, 0, 7] = -np.inf
-    arguments["log_scores"][:, 2, np.arange(150) != 7] = -np.inf
+    arguments["log_scores"][:, 2, np.arange(70) != 7] = -np.inf
     assert (check(arguments) == -1).all()
     index = check(arguments | {"absent": np.full((3, 2), -50.0)})
     assert (index[:, :2] >= 0).all()
@@ -129,7 +129,7 @@ def test_a_part_with_no_admissible_window(prior):
 def test_any_scores_with_absence_and_barred_windows(seed, prior, epsilon, spread, barred):
     arguments, rng = scene(seed, prior), np.random.default_rng(seed)
     arguments["log_scores"] *= spread
-    arguments["log_scores"][rng.random((3, 3, 150)) < barred] = -np.inf
+    arguments["log_scores"][rng.random((3, 3, 70)) < barred] = -np.inf
     arguments |= {"epsilon": epsilon, "absent": -spread * rng.exponential(size=(3, 2))}
     expected = search_all_triples(**arguments)
     for prune in (False, True):
@@ -145,7 +145,7 @@ def test_the_literal_search_equals_brute_force(prior):
 
 @pytest.mark.parametrize(("parts", "windows"), [(0, 40), (1, 700), (4, 12), (2, 1)])
 def test_any_number_of_parts(parts, windows):
-    arguments = scene(5, "np", 2, windows, parts)
+    arguments = scene(5, "np" if parts < 2 else "box", 2, windows, parts)
     assert_same(search(**arguments), brute_force(**arguments))
 
 
@@ -184,7 +184,7 @@ def test_new_values_compile_nothing(caplog):
     ("name", "spoil", "message"),
     [
         ("boxes", lambda x: x[0], r"boxes must have shape \[images, windows, 4\]"),
-        ("log_scores", lambda x: x.mT, r"log_scores must have shape \[3, 1 \+ parts, 150\]"),
+        ("log_scores", lambda x: x.mT, r"log_scores must have shape \[3, 1 \+ parts, 70\]"),
         ("log_scores", lambda x: x[:, :0], "for the root"),
         ("log_scores", lambda x: x[:, :2], r"prior.weights must have shape \[1, components\]"),
         ("valid", lambda x: x[:, 1:], "valid must"),

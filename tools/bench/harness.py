@@ -179,8 +179,10 @@ def _time(function: Function, inputs: Sequence[tuple], budget: float, warm: bool
 
     first, answers = zip(*map(timed, inputs), strict=True)
     rounds: list[Sequence[float]] = [] if warm or sum(first) < budget else [first]
-    while (spent := sum(map(sum, rounds))) < budget or (len(rounds) < 3 and spent < 3 * budget):
+    spent = sum(map(sum, rounds))
+    while (spent < budget and len(rounds) < 500) or (spent < 3 * budget and len(rounds) < 3):
         rounds.append([timed(arguments)[0] for arguments in inputs])
+        spent += sum(rounds[-1])
     low, high = np.percentile(rounds, [25, 75])
     seconds = statistics.median(np.median(rounds, axis=0).tolist())
     return Timing(seconds, float(high - low) / seconds, first[0], list(answers))
