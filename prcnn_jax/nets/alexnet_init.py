@@ -18,7 +18,11 @@ def narrow_weights(crop_size: int, seed: int) -> Weights:
         inputs = width
     pool5 = pool5_side("torchvision", crop_size) ** 2 * inputs
     weights |= fresh_layer("fc6", (pool5, NARROW_FC_WIDTH), random)
-    return weights | fresh_layer("fc7", (NARROW_FC_WIDTH, NARROW_FC_WIDTH), random)
+    weights |= fresh_layer("fc7", (NARROW_FC_WIDTH, NARROW_FC_WIDTH), random)
+    # Small, and blind to the mean of their inputs, they keep fine-tuning's first steps stable.
+    for name in ("fc6.kernel", "fc7.kernel"):
+        weights[name] = 0.5 * (weights[name] - weights[name].mean(axis=0))
+    return weights
 
 
 def fresh_layer(

@@ -1,5 +1,6 @@
 """A backbone with the layers that only fine-tuning uses: the upper fc layers and a class layer."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,13 @@ from prcnn_jax.nets.alexnet import AlexNet, Weights, layer_named
 from prcnn_jax.nets.alexnet_init import fresh_layer
 from prcnn_jax.nets.load import load_alexnet_weights, load_backbone, pool5_size
 
+Dropout = Callable[[Array, int], Array]
+"""Takes the values and a number that tells this use from the others."""
+
 CLASS_LAYER = "fc8"
 FC6_WIDTH = 4096
-FRESH_INPUT_NORM = 20.0
-"""pool5 and tokens are far longer than the fc7 that the paper's rates suit, and would diverge."""
+_INPUT_NORM = 8.0
+"""The paper's rates suit fc7. Any other input of the class layer is brought to this length."""
 
 
 class Trainee(nnx.Module):
@@ -35,19 +39,24 @@ class Trainee(nnx.Module):
             }
         )
 
-    def logits(
-        self, crops: Float[Array, "b s s 3"], drop: Callable[[Array, int], Array]
-    ) -> Float[Array, "b classes"]:
-        """`drop(values, index)` is the dropout before the layer of that index."""
-        values = self.backbone.embed(crops, self.layer)
-        if "fc7" not in self.upper:
-            squared = jnp.sum(values**2, axis=1, keepdims=True)
-            values *= FRESH_INPUT_NORM * jax.lax.rsqrt(squared + 1e-6)
-        for index, name in enumerate(sorted(self.upper)):
-            values = values if name == "fc6" else drop(values, index)
-            values = self.upper[name](values, self.backbone.dtype)
-            values = values if name == CLASS_LAYER else jax.nn.relu(values)
-        return values
+    def logits(self, crops: Float[Array, "b s s 3"], drop: Dropout) -> Float[Array, "b classes"]:
+        return self.upper[CLASS_LAYER](self.description(crops, drop), self.backbone.dtype)
+
+    def description(self, crops: Float[Array, "b s s 3"], drop: Dropout) -> Float[Array, "b d"]:
+        """What the class layer sees."""
+        values, dtype = self.backbone.embed(crops, self.layer), self.backbone.dtype
+        if "fc6" in self.upper:
+            values = jax.nn.relu(self.upper["fc6"](values, dtype))
+        if "fc7" in self.upper:
+            return drop(jax.nn.relu(self.upper["fc7"](drop(values, 0), dtype)), 1)
+        if self.layer == "pool5" and "fc6" not in self.upper:
+            # The mean over places leaves the class layer few weights, so the convolutions must
+            # learn. The logarithm stands in for the classifier's power, which is too steep at 0.
+            cells = self.backbone.pooled_side(crops.shape[1]) ** 2
+            values = drop(jnp.log1p(values), 0).reshape(len(crops), cells, -1).mean(axis=1)
+        else:
+            values = drop(values, 0)
+        return jax.nn.standardize(values) * _INPUT_NORM / math.sqrt(values.shape[1])
 
     def fresh_mask(self) -> "Trainee":
         """This tree, with each weight replaced by whether it was started afresh."""
@@ -61,18 +70,20 @@ def start_trainee(
 ) -> Trainee:
     layer = config.features.layer
     backbone: Any
+    upper: Weights
+    fresh: tuple[str, ...]
     if layer == "tokens":
         backbone, upper, fresh = load_backbone(config, progress), {}, ()
     else:
         backbone, upper, fresh = _start_alexnet(config, random, progress)
-    backbone = backbone.for_training(dtype)
-    if "fc7.bias" in upper:
-        width = len(upper["fc7.bias"])
-    else:
-        crop = jax.ShapeDtypeStruct((1, *[config.features.crop_size] * 2, 3), jnp.uint8)
-        width = jax.eval_shape(lambda net, x: net.embed(x, layer), backbone, crop).shape[1]
+    backbone, fresh = backbone.for_training(dtype), (*fresh, CLASS_LAYER)
+    width = jax.eval_shape(
+        lambda headless, crop: headless.description(crop, lambda values, _: values),
+        Trainee(backbone, layer, upper, fresh),
+        jax.ShapeDtypeStruct((1, *[config.features.crop_size] * 2, 3), jnp.uint8),
+    ).shape[1]
     upper |= fresh_layer(CLASS_LAYER, (width, classes), random, config.finetune.head_deviation)
-    return Trainee(backbone, layer, upper, (*fresh, CLASS_LAYER))
+    return Trainee(backbone, layer, upper, fresh)
 
 
 def _start_alexnet(
