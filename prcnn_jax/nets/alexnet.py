@@ -107,9 +107,9 @@ class AlexNet(nnx.Module):
             return normalise_locally(maps) if self.form == "caffenet" else maps
 
         def lower(pixels: Array) -> Array:
-            maps = pixels.astype(jnp.float32) - np.float32(self.mean_colour)
+            maps = pixels.astype(jnp.float32) - np.array(self.mean_colour, np.float32)
             if self.form == "torchvision":
-                maps /= np.float32(_IMAGENET_DEVIATION)
+                maps /= np.array(_IMAGENET_DEVIATION, np.float32)
             maps = shrink(convolve("conv1", maps, 4, _first_padding(self.form)))
             return shrink(convolve("conv2", maps, 1, 2))
 

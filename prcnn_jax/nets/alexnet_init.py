@@ -11,7 +11,7 @@ NARROW_FC_WIDTH = 256
 def narrow_weights(crop_size: int, seed: int) -> Weights:
     """conv1 to fc7 of a small network in torchvision's form."""
     random = np.random.default_rng(seed)
-    weights = {}
+    weights: Weights = {}
     inputs = 3
     for name, side, width in zip(CONVOLUTIONS, KERNEL_SIDES, NARROW_WIDTHS, strict=True):
         weights |= fresh_layer(name, (side, side, inputs, width), random)

@@ -25,7 +25,7 @@ class Shared(NamedTuple):
     crops: UInt8[Array, "n s s 3"] | None
     """None when the lessons bring their own pixels."""
     rates: Float[Array, "steps"]
-    count: Int[Array, ""]
+    taken: Int[Array, ""]
     """How many of the steps to take, so that a short last dispatch compiles nothing."""
 
 
@@ -74,7 +74,7 @@ class Steps:
             trainee = optax.apply_updates(trainee, updates)
             return State(trainee, momentum), measured.at[index].set(measures)
 
-        return jax.lax.fori_loop(0, shared.count, step, (state, jnp.zeros((len(shared.rates), 2))))
+        return jax.lax.fori_loop(0, shared.taken, step, (state, jnp.zeros((len(shared.rates), 2))))
 
     def _gradients(self, trainee: Trainee, lesson: Lessons) -> tuple[Trainee, Array]:
         differentiate = jax.grad(self._loss, has_aux=True)

@@ -6,6 +6,7 @@ transforms magnify rounding errors, so the work is in float32.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +47,7 @@ def kernel_gradient(maps: Maps, cotangent: Maps, side: int, padding: int) -> Ker
     cells, origins, offsets = tiled(maps, side, padding, TILE)
     blame, blame_origins, blame_offsets = tiled(cotangent, 1, 0, TILE)
 
-    def add(total: Array, piece: list[Array]) -> tuple[Array, None]:
+    def add(total: Array, piece: Any) -> tuple[Array, None]:
         origins, blame_origins, real = piece
         seen = _apply(data, cells_at(cells, origins + offsets))
         blamed = _apply(results.T, cells_at(blame, blame_origins + blame_offsets) * real[:, None])
