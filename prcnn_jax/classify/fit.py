@@ -27,7 +27,7 @@ Fit = Callable[[Examples, Rows, Sequence[float]], list[Scorer]]
 class _Trials(NamedTuple):
     """Held-out examples, each as scored by the fits that did not see it."""
 
-    index: Int[np.ndarray, " m"]
+    held: Int[np.ndarray, " m"]
     scores: Float[np.ndarray, "m candidates slots classes"]
     bias: Float[np.ndarray, "m candidates classes"]
     likeness: Float[np.ndarray, "m slots"]
@@ -46,7 +46,7 @@ def fit_classifier(
     examples = _examples(features, present, labels, classes, settings)
     rows, rng = np.ones(len(labels), bool), np.random.default_rng(seed)
     scorer, calibration, trials, choice = _tune(examples, rows, np.asarray(groups), settings, rng)
-    shown = examples.present[trials.index]
+    shown = examples.present[trials.held]
     classifier = Classifier(
         power=np.array(_power(settings), np.float32),
         weights=np.ascontiguousarray(scorer.weights * calibration.shares[:, None, None]),
@@ -118,8 +118,8 @@ def _tune(
     fit = methods.fit_ldas if lda else methods.fit_svms
     candidates = SHRINKAGES if lda else (settings.c,)
     trials = _run_trials(examples, rows, groups, fit, candidates, _MOST_ROUNDS if lda else 1, rng)
-    labels, present = examples.labels[trials.index], examples.present[trials.index]
-    copies, distinct = _with_parts_dropped(present, rng), len(set(trials.index))
+    labels, present = examples.labels[trials.held], examples.present[trials.held]
+    copies, distinct = _with_parts_dropped(present, rng), len(set(trials.held))
     calibrations = [
         calibrate(trials.scores[:, i], trials.bias[:, i], copies, labels, float(distinct), lda)
         for i in range(len(candidates))
@@ -130,7 +130,9 @@ def _tune(
     choice = {
         "method": settings.method,
         "shrinkage" if lda else "c": candidates[best],
-        "slot_weights": [round(share, 3) for share in calibration.shares.tolist()],
+        "slot_weights": [
+            round(float(s / calibration.shares.mean()), 3) for s in calibration.shares
+        ],
         "held_out": distinct,
         "accuracy": float((probabilities.argmax(axis=1) == labels).mean()) if distinct else None,
     }
@@ -154,7 +156,7 @@ def _run_trials(
         scores = np.stack([scorer.scores(examples, index) for scorer in scorers], axis=1)
         bias = np.broadcast_to([scorer.bias for scorer in scorers], (len(index), *each))
         found.append(_Trials(index, scores, bias, methods.likeness(examples, kept, index)))
-        if sum(len(trials.index) for trials in found) >= _ENOUGH:
+        if sum(len(trials.held) for trials in found) >= _ENOUGH:
             break
     return _Trials(*map(np.concatenate, zip(*found, strict=True)))
 

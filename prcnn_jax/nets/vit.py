@@ -106,7 +106,7 @@ class ViT(nnx.Module):
     def _patches(self, pixels: Float[Array, "b h w 3"]) -> Float[Array, "b rows columns p"]:
         count, height, width, _ = pixels.shape
         rows, columns = max(1, height // PATCH), max(1, width // PATCH)
-        values = (jnp.asarray(pixels, jnp.float32) - np.float32(_MEAN)) / np.float32(_DEVIATION)
+        values = (jnp.asarray(pixels, jnp.float32) - jnp.array(_MEAN)) / jnp.array(_DEVIATION)
         edges = [(0, 0, 0), (0, rows * PATCH - height, 0), (0, columns * PATCH - width, 0)]
         values = jax.lax.pad(values, 0.0, [*edges, (0, 0, 0)])
         values = values.reshape(count, rows, PATCH, columns, PATCH * 3).swapaxes(2, 3)

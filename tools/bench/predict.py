@@ -95,7 +95,7 @@ def _untrained_model(config: Config, network: ViT, rng: np.random.Generator) -> 
     slots, width = 1 + len(_PARTS), network.shape.width
     plain = np.ones(width, np.float32)
     head = ProposalHead.untrained(0 * plain, plain, slots, config.learned.width, _DILATIONS, rng)
-    true_boxes = np.float32([[0, 0, 300, 200], [10, 10, 80, 70], [60, 40, 260, 180]])
+    true_boxes = np.array([[0, 0, 300, 200], [10, 10, 80, 70], [60, 40, 260, 180]])
     prior = fit_mixture_prior(
         true_boxes + rng.normal(0, 8, (100, slots, 4)), config.search.components, config.seed
     )
@@ -119,7 +119,7 @@ def _canvases(count: int, side: int, rng: np.random.Generator) -> Canvas:
     photos = [np.mean([blotches(cells) for cells in (3, 6, 12, 24, 48)], 0) for _ in range(count)]
     pixels = np.array(photos, np.uint8)
     pixels[:, _HEIGHT:] = 0
-    frames = np.tile(np.float32([0, 0, side, _HEIGHT]), (count, 1))
+    frames = np.tile(np.array([0, 0, side, _HEIGHT], np.float32), (count, 1))
     return Canvas(pixels, frames, np.ones(count, np.float32), np.zeros((count, 0, 4), np.float32))
 
 
