@@ -69,7 +69,7 @@ def neighbour_prior(
     """The `np` prior of one image: for each part, a Gaussian over the nearest examples with it."""
     similarity = jnp.matmul(index.descriptors, jnp.asarray(query, jnp.float32), precision="highest")
 
-    def fit(rows: Array, seen: Array) -> MixturePrior:
+    def fit(rows: Array | np.ndarray, seen: Array | np.ndarray) -> MixturePrior:
         ranked = jnp.where(seen, similarity, -jnp.inf)
         _, nearest = jax.lax.top_k(ranked, min(neighbours, len(ranked)))
         mask = jnp.asarray(seen)[nearest]

@@ -1,6 +1,5 @@
 """The geometric search: the root and parts with the best product of scores and prior."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -25,10 +24,11 @@ class Plan(NamedTuple):
 
     windows_at_once: int
     tiles_per_step: int
+    pruned_tiles_per_step: int
 
 
-CPU_PLAN = Plan(windows_at_once=1, tiles_per_step=512)
-ACCELERATOR_PLAN = Plan(windows_at_once=1 << 17, tiles_per_step=8192)
+CPU_PLAN = Plan(windows_at_once=1, tiles_per_step=2048, pruned_tiles_per_step=512)
+ACCELERATOR_PLAN = Plan(windows_at_once=1 << 17, tiles_per_step=8192, pruned_tiles_per_step=2048)
 
 
 def search(
@@ -59,8 +59,12 @@ def search(
         absent: [B, P] log scores of each part being absent, which then has index -1.
     """
     inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)
-    plan = CPU_PLAN if jax.default_backend() == "cpu" else ACCELERATOR_PLAN
-    return _search(inputs, bool(prune), plan)
+    if jax.default_backend() != "cpu":
+        return _jitted(inputs, bool(prune), ACCELERATOR_PLAN)
+    # Inside a caller's jit, even a constant that is put on a device becomes a tracer.
+    inputs = inputs._replace(alpha=jax.device_put(inputs.alpha))
+    nested = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(inputs))
+    return (_jitted if nested else _jitted_wide)(inputs, bool(prune), CPU_PLAN)
 
 
 def search_all_triples(
@@ -83,19 +87,28 @@ def search_all_triples(
     return _search_all_triples(inputs)
 
 
-@functools.partial(jax.jit, static_argnames=("prune", "plan"))
 def _search(inputs: Inputs, prune: bool, plan: Plan) -> Found:
     def solve(problem: Problem) -> Found:
         totals = problem.scores[0]
-        if len(problem.absent):
-            budget = _pruning_budget(problem) if prune else _full_budget(problem)
-            totals = root_totals(problem, budget, plan.tiles_per_step)
+        if len(problem.absent) and prune:
+            totals = root_totals(problem, _pruning_budget(problem), plan.pruned_tiles_per_step)
+        elif len(problem.absent):
+            totals = root_totals(problem, _full_budget(problem), plan.tiles_per_step)
         return complete(problem, totals.argmax())
 
     batch = problems(inputs)
     images, _, windows = batch.scores.shape
     together = min(images, plan.windows_at_once // windows)
     return jax.lax.map(solve, batch, batch_size=together if together > 1 else None)
+
+
+_jitted = jax.jit(_search, static_argnames=("prune", "plan"))
+# XLA uses half of an AVX-512 register unless asked, and only an outermost jit may ask.
+_jitted_wide = jax.jit(
+    _search,
+    static_argnames=("prune", "plan"),
+    compiler_options={"xla_cpu_prefer_vector_width": 512},
+)
 
 
 def _full_budget(problem: Problem) -> Budget:

@@ -11,7 +11,7 @@ from prcnn_jax.ops.gaussians import Whitened, log_density
 
 
 class Found(NamedTuple):
-    index: Int[Array, "*images slots"]
+    index: Int[Array, "*images slots"]  # type: ignore[assignment]
     """The root's window, then each part's; -1 is none."""
     score: Float[Array, "*images"]
     """The log score of that choice; -inf when there is no solution."""

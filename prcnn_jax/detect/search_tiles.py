@@ -38,7 +38,7 @@ def root_totals(problem: Problem, budget: Budget, tiles_per_step: int) -> Float[
     def visit(i: Array, best: Array) -> Array:
         # The last tile fills the last step: a second visit changes no maximum.
         word, bit = _set_bits(words, ends, jnp.minimum(i * step + jnp.arange(step), ends[-1] - 1))
-        root, run = jax.lax.rem(word, windows), jax.lax.div(word, windows) * _WORD + bit
+        root, run = word % windows, word // windows * _WORD + bit
         values = pair_scores(
             run_corners[:, run], run_scores[:, run], corners[:, root, None], prior, alpha, epsilon
         )
@@ -92,4 +92,4 @@ def _set_bits(words: Array, ends: Array, ranks: Array) -> tuple[Array, Array]:
         place += jnp.where(
             jax.lax.population_count(bits >> place + stride) >= from_top, stride, 0
         ).astype(jnp.uint32)
-    return word, place.astype(jnp.int32)
+    return word.astype(jnp.uint32), place

@@ -44,7 +44,9 @@ def whiten(mixture: Mixture) -> Whitened:
     weights, means, covariances = mixture
     size = means.shape[-1]
     # Eliminating in [covariance | identity] leaves the inverse Cholesky factor on the right.
-    rest = jnp.concatenate([covariances, jnp.broadcast_to(jnp.eye(size), covariances.shape)], -1)
+    rest = jnp.concatenate(
+        [covariances, jnp.broadcast_to(jnp.eye(size, dtype=means.dtype), covariances.shape)], -1
+    )
     rows = []
     for i in range(size):
         row = rest[..., i, :] * jax.lax.rsqrt(rest[..., i, i, None])

@@ -171,6 +171,11 @@ def test_the_accelerators_plan_under_an_outer_jit(monkeypatch):
     assert_same(jax.jit(search)(**arguments), brute_force(**arguments))
 
 
+def test_constant_arguments_under_an_outer_jit():
+    arguments = scene(8, "box", parts=0)
+    assert_same(jax.jit(lambda: search(**arguments))(), brute_force(**arguments))
+
+
 def test_new_values_compile_nothing(caplog):
     search(**scene(0))
     with jax.log_compiles():

@@ -15,7 +15,7 @@ from .harness import Case, Options, Target, to_numpy
 from .search_sample import Scene, load_prior, load_sample, resized, worst_for_pruning
 
 _BUCKET = 512
-_compiled = functools.cache(lambda: torch.compile(peers.all_pairs, dynamic=True))
+_compiled = functools.cache(functools.partial(torch.compile, dynamic=True))
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -73,7 +73,8 @@ def _both(
         "PyTorch eager": in_torch(peers.fitting_pairs),
     }
     if not options.quick:
-        baselines["PyTorch compiled"] = in_torch(_compiled())
+        best_compiled = peers.fitting_pairs if options.on_cpu else peers.all_pairs
+        baselines["PyTorch compiled"] = in_torch(_compiled(best_compiled))
     if len(batches[0][0].boxes) <= 200:
         baselines["all triples in JAX"] = ours(search_all_triples)
     for name, prune, goals in (("search", False, targets), ("search_pruned", True, pruned_targets)):

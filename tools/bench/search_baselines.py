@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 ALPHA, EPSILON = 0.1, 10.0
-_PAIRS_AT_ONCE = 1 << 25
+_PAIRS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 25}
 
 
 def gaussian_terms(weights: Any, means: Any, covariances: Any) -> tuple[np.ndarray, ...]:
@@ -23,7 +23,7 @@ def numpy_loop(corners: np.ndarray, scores: np.ndarray, prior: Any) -> tuple[lis
     x0, y0, x1, y1 = corners
     shapes = np.stack([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0])
     origins, sizes = np.stack([x0, y0, 0 * x0, 0 * y0]), shapes[[2, 3, 2, 3]]
-    limits = corners.T + np.float32([-EPSILON, -EPSILON, EPSILON, EPSILON])
+    limits = corners.T + EPSILON * np.array([-1, -1, 1, 1], np.float32)
     index, best = [-1] * len(scores), -np.inf
     for root, (left, top, right, bottom) in enumerate(limits):
         (inside,) = ((x0 >= left) & (y0 >= top) & (x1 <= right) & (y1 <= bottom)).nonzero()
@@ -44,7 +44,7 @@ def numpy_loop(corners: np.ndarray, scores: np.ndarray, prior: Any) -> tuple[lis
 
 def torch_search(root_scores: Callable[..., Any], corners: Any, scores: Any, prior: Any) -> Any:
     """The search, with `root_scores` to give each part's best for a block of roots."""
-    blocks = corners.split(max(1, _PAIRS_AT_ONCE // corners.shape[1]), dim=1)
+    blocks = corners.split(max(1, _PAIRS_AT_ONCE[corners.device.type] // corners.shape[1]), dim=1)
     parts = torch.cat([root_scores(roots, corners, scores[1:], prior) for roots in blocks], dim=1)
     score, root = (scores[0] + parts.sum(dim=0)).max(dim=0)
     chosen = corners[:, root, None]
@@ -54,7 +54,7 @@ def torch_search(root_scores: Callable[..., Any], corners: Any, scores: Any, pri
 
 
 def fitting_pairs(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
-    """List the pairs that fit, and score only those: eager PyTorch's best way."""
+    """List the pairs that fit, and score only those: the best way, unless compiled for a GPU."""
     root, part = _fits(roots[:, :, None], corners).nonzero(as_tuple=True)
     root_corners, part_corners = roots.index_select(1, root), corners.index_select(1, part)
     values = _values(root_corners, part_corners, scores.index_select(1, part), prior)
@@ -63,7 +63,7 @@ def fitting_pairs(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
 
 
 def all_pairs(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
-    """Score every pair with the Gaussians unrolled, which `torch.compile` fuses into one loop."""
+    """Score every pair with the Gaussians unrolled, for `torch.compile` to fuse on a GPU."""
     roots, values = roots[:, :, None], scores[:, None]
     if prior is not None:
         matrix, offset, peak = prior

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from joblib import parallel_config
@@ -20,7 +21,7 @@ def cases(options: Options) -> Iterator[Case]:
         yield _case("classifier", *_problem(rows, width, [1 / classes] * classes, 50), c=1.0)
 
 
-def _problem(rows: int, width: int, shares: list[float], norm: float) -> tuple[np.ndarray, ...]:
+def _problem(rows: int, width: int, shares: list[float], norm: float) -> tuple[Any, Any]:
     """Features like a network's: rectified, correlated, with classes that overlap."""
     rng = np.random.default_rng(0)
     labels = rng.choice(len(shares) + 1, rows, p=[*shares, max(0, 1 - sum(shares))])
@@ -49,7 +50,7 @@ def _case(job: str, features: np.ndarray, positive: np.ndarray, c: float) -> Cas
         return bool((np.linalg.norm(a - b, axis=0) < 0.02 * np.linalg.norm(a, axis=0)).all())
 
     # The dual solver is its faster one here. 0.1 is liblinear's own, loose, tolerance.
-    baseline = {"scikit-learn": functools.partial(liblinear, np.float64(features), True, 0.1)}
+    baseline = {"scikit-learn": functools.partial(liblinear, features.astype(float), True, 0.1)}
     rows, width = features.shape
     size = f"{job}, {rows} x {width} x {positive.shape[1]}"
     return Case("svm", size, ours, baseline, agree, [Target(2)], rows, never_compile=baseline)

@@ -27,7 +27,7 @@ def _case(count: int, options: Options) -> Case:
     canvas = rng.integers(0, 256, (512, 512, 3), np.uint8)
     photo = np.ascontiguousarray(canvas[:HEIGHT, :WIDTH])
     boxes = with_context(rng.choice(load_sample()[0].boxes, count, replace=False), SIDE, CONTEXT)
-    on_device = jax.device_put((canvas, np.float32([0, 0, WIDTH, HEIGHT]), boxes))
+    on_device = jax.device_put((canvas, np.array([0, 0, WIDTH, HEIGHT], np.float32), boxes))
     tensors = [torch.tensor(x, device=options.torch_device) for x in (photo, boxes, FILL)]
     variants = torch_variants(_torch, options, dynamic=True)
     return Case(
