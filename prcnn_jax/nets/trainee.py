@@ -44,12 +44,16 @@ class Trainee(nnx.Module):
 
     def description(self, crops: Float[Array, "b s s 3"], drop: Dropout) -> Float[Array, "b d"]:
         """What the class layer sees."""
-        values, dtype = self.backbone.embed(crops, self.layer), self.backbone.dtype
+        bare_pool5 = self.layer == "pool5" and "fc6" not in self.upper
+        backbone = (
+            jax.tree.map_with_path(_hold_lower, self.backbone) if bare_pool5 else self.backbone
+        )
+        values, dtype = backbone.embed(crops, self.layer), backbone.dtype
         if "fc6" in self.upper:
             values = jax.nn.relu(self.upper["fc6"](values, dtype))
         if "fc7" in self.upper:
             return drop(jax.nn.relu(self.upper["fc7"](drop(values, 0), dtype)), 1)
-        if self.layer == "pool5" and "fc6" not in self.upper:
+        if bare_pool5:
             # The mean over places leaves the class layer few weights, so the convolutions must
             # learn. The logarithm stands in for the classifier's power, which is too steep at 0.
             cells = self.backbone.pooled_side(crops.shape[1]) ** 2
@@ -63,6 +67,12 @@ class Trainee(nnx.Module):
         return jax.tree.map_with_path(
             lambda path, _: any(name in jax.tree_util.keystr(path) for name in self.fresh), self
         )
+
+
+def _hold_lower(path: Any, weights: Array) -> Array:
+    """With no fc layers the rate must be high, and conv1 and conv2 do not bear that."""
+    held = any(name in jax.tree_util.keystr(path) for name in ("conv1", "conv2"))
+    return jax.lax.stop_gradient(weights) if held else weights
 
 
 def start_trainee(
