@@ -32,9 +32,9 @@ def train_head(
 ) -> tuple[ProposalHead, dict[str, np.ndarray]]:
     """The trained head, and each step's "loss". `maps` is read a batch at a time."""
     rng = np.random.default_rng(seed)
-    used = geometry.present(targets).any(axis=(0, 2))
-    used[0] = True
-    targets = targets[:, used].astype(np.float32)
+    # Rows for animals that no view has would only slow each step.
+    animals = 1 + np.flatnonzero(targets.any(axis=(0, 2, 3))).max(initial=0)
+    targets = targets[:, :animals].astype(np.float32)
     head = ProposalHead.untrained(
         *_channel_statistics(maps), targets.shape[2], settings.width, _DILATIONS, rng
     )

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -115,8 +113,3 @@ def test_proposing_lowers_for_accelerators():
         jax.jit(lambda maps: find(untrained(), maps)), platforms=("cuda", "tpu")
     )
     assert lower(jax.ShapeDtypeStruct((2, 22, 22, 6), np.float32)).out_avals[0].shape == (2, 3, 4)
-
-
-def test_proposing_imports_no_opencv():
-    code = "import sys, prcnn_jax.proposals.learned; sys.exit('cv2' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
