@@ -19,6 +19,7 @@ test: lint
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 benchmark: $(VENV)/installed-test
+	mkdir -p runs
 	$(BIN)/python tools/benchmark.py --json runs/benchmark.json
 
 # On a machine with an NVIDIA GPU: test the kernels there and fill in the benchmark table.
@@ -26,6 +27,7 @@ gpu-check: $(VENV)/installed-test
 	$(INSTALL) --editable ".[cuda]"
 	$(BIN)/python -c "from prcnn_jax import Devices; print(Devices.select('gpu').name)"
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest tests/ops tests/detect
+	mkdir -p runs
 	$(BIN)/python tools/benchmark.py --platform gpu --json runs/benchmark-gpu.json
 
 $(BIN)/uv:

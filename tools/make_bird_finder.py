@@ -16,7 +16,7 @@ from prcnn_jax.storage.bundle import Bundle
 from prcnn_jax.storage.model_folder import save_folder
 
 # It will meet birds of shapes that it was not shown, so its views depart far from the photos.
-SETTINGS = ["learned.augmentation=1", "learned.views=5000", "learned.steps=3000"]
+SETTINGS = ["learned.augmentation=1", "learned.views=4200", "learned.steps=8000"]
 
 
 def main(

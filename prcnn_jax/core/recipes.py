@@ -17,5 +17,5 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "fast": _FAST,
     "accurate": _FAST
-    | {"backbone": "dinov2-base", "proposals.backbone": "dinov2-small", "features.crop_size": 280},
+    | {"backbone": "dinov2-base", "proposals.backbone": "dinov2-small", "features.crop_size": 252},
 }

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from prcnn_jax.core import boxes
 from prcnn_jax.core.settings.finder import DetectorSettings
+from prcnn_jax.ops.svm import LinearSVM, decision
 
 
 class Detectors(NamedTuple):
@@ -23,7 +24,8 @@ class Detectors(NamedTuple):
 
 def margins(detectors: Detectors, features: Float[Array, "n d"]) -> Float[Array, "n slots"]:
     """w.f + b, for every window and slot in one product. The paper's score is its sigmoid."""
-    return jnp.dot(features, detectors.weights, precision="highest") + detectors.bias
+    solved = jnp.ones(len(detectors.bias), bool)
+    return decision(LinearSVM(detectors.weights, detectors.bias, solved), features)
 
 
 def overlaps(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from prcnn_jax.nets import layers, winograd
+from prcnn_jax.nets import winograd
 from prcnn_jax.nets.layers import Kernel, Maps
 from prcnn_jax.nets.tiling import cells_at, in_pieces, tiled
 
@@ -32,12 +32,14 @@ def convolve(maps: Maps, kernel: Kernel, stride: int, padding: int, dtype: Any) 
 
 @jax.custom_vjp
 def max_pool(maps: Maps) -> Maps:
-    return layers.max_pool(maps)
+    """Over rows, then columns: several times faster than a reduction over windows."""
+    rows = jnp.maximum(jnp.maximum(maps[:, :-2:2], maps[:, 1:-1:2]), maps[:, 2::2])
+    return jnp.maximum(jnp.maximum(rows[:, :, :-2:2], rows[:, :, 1:-1:2]), rows[:, :, 2::2])
 
 
 def _pool_forwards(maps: Maps) -> tuple[Maps, Any]:
     """Also notes the first of each window's nine places that holds its maximum."""
-    best = layers.max_pool(maps)
+    best = max_pool(maps)
     count, rows, columns, channels = best.shape
     place = jnp.zeros(best.shape, jnp.int8)
     for i, j in reversed(list(np.ndindex(3, 3))):
