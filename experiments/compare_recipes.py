@@ -45,7 +45,7 @@ def main(
         photos = [example.photo.path for example in dataset.split("test")]
         photos = photos[:: max(1, len(photos) // TIMED_PHOTOS)][:TIMED_PHOTOS]
         for name, config in configs.items():
-            model, results = study.run(dataset, config)
+            model, results = study.run(dataset, config, boxes_given=False)
             few = {n: study.few_photos(dataset, config, n, draws) for n in PHOTOS_A_CLASS}
             for (view, key), timed in zip(VIEWS.items(), (model, model.whole_photo()), strict=True):
                 figures[f"{name}, {view}"] = {

@@ -1,9 +1,14 @@
 """Part-based R-CNN in JAX: find an animal and its parts in a photo, and name the species."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# XLA uses half of an AVX-512 register unless it is asked before it starts.
+if "xla_cpu_prefer_vector_width" not in (_flags := os.environ.get("XLA_FLAGS", "")):
+    os.environ["XLA_FLAGS"] = f"{_flags} --xla_cpu_prefer_vector_width=512".strip()
 
 if TYPE_CHECKING:
     from prcnn_jax.core.config import Config

@@ -66,7 +66,9 @@ def predict(
             table.add(answer)
             if overlays and look:
                 view = read_view(path, _DRAWN_SIDE)
-                overlays.save(path, drawing.overlay(view, answer.boxes, title=wording.caption(answer)))
+                overlays.save(
+                    path, drawing.overlay(view, answer.boxes, title=wording.caption(answer))
+                )
             if explain and meter.count <= MAX_PHOTOS:  # One more makes the page say it is full.
                 page.add(explaining.explain(model, record, answer, look))
             failed += look is None

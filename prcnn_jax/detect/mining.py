@@ -16,6 +16,7 @@ _POSITIVES_A_SLOT = 8
 _EASY_NEGATIVES = 16
 _HARD_NEGATIVES_A_SLOT = 16
 _MARGIN = -1.0
+_PHOTO_SHIFT = 32
 
 
 class Rows(NamedTuple):
@@ -63,7 +64,7 @@ def keep_best(photos: Iterable[Rows], memory_bytes: int) -> Rows:
     """The rows of highest priority that fit in `memory_bytes`, each window once."""
     kept = None
     for number, rows in enumerate(photos):
-        rows = rows._replace(identity=rows.identity.astype(np.int64) + (number << 32))
+        rows = rows._replace(identity=rows.identity.astype(np.int64) + (number << _PHOTO_SHIFT))
         if kept is None:
             capacity = max(memory_bytes // rows.features[0].nbytes, len(rows.priority))
             capacity = min(capacity, 1 << 18)
@@ -85,28 +86,49 @@ def keep_best(photos: Iterable[Rows], memory_bytes: int) -> Rows:
         for column, values in zip(kept, rows, strict=True):
             column[places] = values[new]
     assert kept is not None
-    used = np.flatnonzero(np.isfinite(kept.priority))
-    return Rows(*(x[:filled] if filled == 0 or used[-1] < filled else x[used] for x in kept))
+    used = np.isfinite(kept.priority)
+    return Rows(*(x[:filled] if used[:filled].all() else x[used] for x in kept))
 
 
-def fit_detectors(rounds: Sequence[Rows], settings: DetectorSettings) -> tuple[Detectors, bool]:
-    """Train on the rows of all rounds so far. Also says whether the solver converged."""
+def fit_detectors(
+    rounds: Sequence[Rows], settings: DetectorSettings, final: bool
+) -> tuple[Detectors, bool]:
+    """Train on the rows of all rounds so far. Also says whether the solver converged.
+
+    Only `final` detectors get thresholds, which take a second fit.
+    """
     sample = rounds[0].features[:: max(1, len(rounds[0].features) // 2000)].astype(np.float32)
     scale = settings.feature_norm / max(float(np.linalg.norm(sample, axis=1).mean()), 1e-12)
     features = np.concatenate([rows.features for rows in rounds])
     for block in np.array_split(features, 1 + len(features) // 1024):
         block[:] = block.astype(np.float32) * scale
     targets = np.concatenate([rows.targets for rows in rounds])
-    _, first_seen = np.unique(np.concatenate([rows.identity for rows in rounds]), return_index=True)
-    targets[np.setdiff1d(np.arange(len(targets)), first_seen)] = 0
+    identity = np.concatenate([rows.identity for rows in rounds])
+    targets[np.setdiff1d(np.arange(len(targets)), np.unique(identity, return_index=True)[1])] = 0
     svm = fit_svm(features, targets, settings.c)
-    weights, bias = np.asarray(svm.weights), np.asarray(svm.bias)
+    thresholds = np.zeros(targets.shape[1], np.float32)
+    if final:
+        thresholds[:] = _thresholds(features, targets, identity >> _PHOTO_SHIFT, settings)
+    weights = np.asarray(svm.weights) * np.float32(scale)
+    return Detectors(weights, np.asarray(svm.bias), thresholds), bool(np.all(svm.converged))
+
+
+def _thresholds(
+    features: np.ndarray, targets: np.ndarray, photos: np.ndarray, settings: DetectorSettings
+) -> list[float]:
+    """The margin that the best true window passes in `recall` of the photos, and at most 0.
+
+    An SVM flatters its own rows, so this is measured on every fourth photo, left out of a fit.
+    """
+    held = photos % 4 == 3
+    weights, bias, _ = map(np.asarray, fit_svm(features, targets * ~held[:, None], settings.c))
 
     def threshold(slot: int) -> float:
-        positives = features[targets[:, slot] > 0].astype(np.float32)
-        if not len(positives):
-            return np.inf
-        return float(np.quantile(positives @ weights[:, slot] + bias[slot], 1 - settings.recall))
+        rows = np.flatnonzero(held & (targets[:, slot] > 0))
+        if not len(rows):
+            return _MARGIN if (targets[:, slot] > 0).any() else np.inf
+        margins = features[rows].astype(np.float32) @ weights[:, slot] + bias[slot]
+        best = [margins[photos[rows] == photo].max() for photo in np.unique(photos[rows])]
+        return min(float(np.quantile(best, 1 - settings.recall, method="lower")), 0.0)
 
-    thresholds = np.array([threshold(slot) for slot in range(len(bias))], np.float32)
-    return Detectors(weights * np.float32(scale), bias, thresholds), bool(np.all(svm.converged))
+    return [threshold(slot) for slot in range(targets.shape[1])]

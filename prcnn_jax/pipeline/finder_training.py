@@ -140,7 +140,9 @@ def _fit_detectors(lesson: _Lesson, scratch: Cache) -> Bundle:
         mined.append(scratch.value(name, name, functools.partial(mine, name, detectors)))
         with job.progress.stage(f"detector SVMs {turn}"):
             rounds = [mining.Rows(**bundle.piece("rows").arrays) for bundle in mined]
-            detectors, converged = mining.fit_detectors(rounds, settings)
+            detectors, converged = mining.fit_detectors(
+                rounds, settings, turn == settings.mining_rounds
+            )
     assert detectors is not None
     if not converged:
         job.progress.say(

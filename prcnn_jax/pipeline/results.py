@@ -37,7 +37,9 @@ class Results:
         self.figures["data"]["notes"].append(text)
 
 
-def assess(job: Job, model: Model, dataset: Dataset, examples: Sequence[Example]) -> Results:
+def assess(
+    job: Job, model: Model, dataset: Dataset, examples: Sequence[Example], boxes_given: bool = True
+) -> Results:
     """Score the model on those of `examples` that it did not learn from."""
     unseen = [example for example in examples if example.photo.digest not in model.seen]
     data = {
@@ -64,7 +66,7 @@ def assess(job: Job, model: Model, dataset: Dataset, examples: Sequence[Example]
         results.note(f"{left_out} photo(s) that the model learned from are left out of the test.")
     if not unseen:
         return results
-    matched, outcome = answer(job, model, dataset, unseen)
+    matched, outcome = answer(job, model, dataset, unseen, boxes_given)
     known = np.flatnonzero(outcome.labels >= 0)
     results.figures = metrics.summarise(_rows(outcome, known)) | results.figures
     results.cases = [_case(matched[i], outcome, i) for i in known]

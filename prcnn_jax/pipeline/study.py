@@ -52,10 +52,18 @@ class Study:
             )
 
     def run(
-        self, dataset: Dataset, config: Config, parts_from: str | Path | None = None
+        self,
+        dataset: Dataset,
+        config: Config,
+        parts_from: str | Path | None = None,
+        boxes_given: bool = True,
     ) -> tuple[Model, dict[str, Any]]:
-        """A model of the training split, and its results on the test split."""
-        fitted, results = hold_out(self.job, dataset, *prepare(self.job, config, parts_from))
+        """A model of the training split, and its results on the test split.
+
+        Without `boxes_given` the box-given and oracle conditions, and their crops, are left out.
+        """
+        config, reused = prepare(self.job, config, parts_from)
+        fitted, results = hold_out(self.job, dataset, config, reused, boxes_given)
         return fitted.model, results.figures
 
     def pcp(self, dataset: Dataset, config: Config) -> dict[str, metrics.Rate]:
@@ -89,7 +97,9 @@ class Study:
             taught = fitted.taught.rows(np.concatenate(rows))
             classifier, others, _ = fit_classifiers(job, config, len(dataset.classes), taught)
             model = dataclasses.replace(fitted.model, classifier=classifier, comparisons=others)
-            results.append(assess(job, model, dataset, dataset.split("test")).figures)
+            results.append(
+                assess(job, model, dataset, dataset.split("test"), boxes_given=False).figures
+            )
         return results
 
 

@@ -54,9 +54,12 @@ def localise(
 
 
 def answer(
-    job: Job, model: Model, dataset: Dataset, examples: Sequence[Example]
+    job: Job, model: Model, dataset: Dataset, examples: Sequence[Example], boxes_given: bool
 ) -> tuple[list[Example], Outcome]:
-    """One row for each photo. The label of a class that the model does not know is -1."""
+    """One row for each photo. The label of a class that the model does not know is -1.
+
+    `boxes_given` adds the conditions that hand the model true boxes.
+    """
     config, finder = model.config, model.finder
 
     def features(
@@ -93,7 +96,7 @@ def answer(
         "crops, box unknown", located.scored.sights, crop_boxes(located.found, config)
     )
     sure = judge("box_unknown", described, located.found).sure
-    if dataset.has_boxes:
+    if boxes_given and dataset.has_boxes:
         sights = locating.true_sights(matched, config)
         described = oracle = features("crops, oracle", sights, crop_boxes(true, config))
         if set(finder.parts) <= set(dataset.parts):

@@ -85,11 +85,11 @@ def train_run(
 
 
 def hold_out(
-    job: Job, dataset: Dataset, config: Config, reused: Finder | None
+    job: Job, dataset: Dataset, config: Config, reused: Finder | None, boxes_given: bool = True
 ) -> tuple[Fitted, Results]:
     """Learn from the training split and score the test split."""
     fitted = fit(job, dataset, [dataset.split("train")], config, reused)
-    results = assess(job, fitted.model, dataset, dataset.split("test"))
+    results = assess(job, fitted.model, dataset, dataset.split("test"), boxes_given)
     results.figures |= fitted.facts
     return fitted, results
 

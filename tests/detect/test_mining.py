@@ -58,14 +58,20 @@ def test_a_memory_limit_keeps_the_hardest_rows_once(photos, capacity, seed):
     assert sorted(kept.priority) == sorted(kept.features[:, 0]) == expected
 
 
-def test_detectors_take_unscaled_features_and_keep_their_recall():
+def test_detectors_keep_their_recall_on_photos_that_they_have_not_seen():
     random = np.random.default_rng(0)
-    positive = np.arange(400) < 100
-    features = (300 * (random.normal(size=(400, 8)) + 3 * positive[:, None])).astype(np.float16)
-    labels = np.stack([np.where(positive, 2, -1), -np.ones(400)], axis=1).astype(np.float32)
-    rows = mining.Rows(features, labels, np.ones(400), np.arange(400))
-    detectors, _ = mining.fit_detectors([rows], dataclasses.replace(SETTINGS, c=1.0, recall=0.9))
-    margins = np.asarray(windows.margins(detectors, jnp.asarray(features, jnp.float32)))
-    assert np.mean((margins[:, 0] > 0) == positive) > 0.98
-    assert np.sum(margins[positive, 0] >= detectors.thresholds[0]) == 90
+    positive = np.arange(1200) % 3 == 0
+
+    def draw():  # So many dimensions that the SVM fits its own rows far better than others.
+        noise = random.normal(size=(1200, 900))
+        return (300 * (noise + 0.08 * positive[:, None])).astype(np.float16)
+
+    labels = np.stack([np.where(positive, 2, -1), -np.ones(1200)], axis=1).astype(np.float32)
+    rows = mining.Rows(draw(), labels, np.ones(1200), np.arange(1200) << 32)
+    settings = dataclasses.replace(SETTINGS, c=0.1, recall=0.9)
+    detectors, _ = mining.fit_detectors([rows], settings, final=True)
+    margins = np.asarray(windows.margins(detectors, jnp.asarray(draw(), jnp.float32)))
+    found = margins[:, 0] >= detectors.thresholds[0]
+    assert 0.82 < found[positive].mean() < 0.97
+    assert found[~positive].mean() < 0.7
     assert detectors.thresholds[1] == np.inf, "a part that was never seen is never reported"

@@ -28,8 +28,12 @@ def cases(options: Options) -> Iterator[Case]:
 
 def _case(path: Path, width: int, side: int, count: int) -> Case:
     random, height = np.random.default_rng(0), width * 3 // 4
-    scene = cv2.resize(random.random((30, 40, 3)) * 235, (width, height), interpolation=cv2.INTER_CUBIC)
-    cv2.imwrite(str(path), (scene + 20 * random.random((height, width, 1))).clip(0, 255).astype(np.uint8))
+    scene = cv2.resize(
+        random.random((30, 40, 3)) * 235, (width, height), interpolation=cv2.INTER_CUBIC
+    )
+    cv2.imwrite(
+        str(path), (scene + 20 * random.random((height, width, 1))).clip(0, 255).astype(np.uint8)
+    )
     plan = np.arange(count).reshape(-1, _BATCH)
     with_tensorflow = importlib.util.find_spec("tensorflow") is not None
     feed = tf_batches if with_tensorflow else thread_batches

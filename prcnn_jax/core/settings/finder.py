@@ -42,7 +42,7 @@ class DetectorSettings:
     memory_mb: Annotated[int, Within(16)] = 1200
     """The most memory that the kept features take."""
     recall: Share = 0.99
-    """The share of training parts that stay above their detector's threshold."""
+    """The share of held-out training parts that stay above their detector's threshold."""
 
 
 @dataclass(frozen=True)
