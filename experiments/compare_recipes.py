@@ -13,6 +13,7 @@ from prcnn_jax.cli import options as o
 from prcnn_jax.cli.running import script
 from prcnn_jax.cli.studying import cell, publish, study_of, table
 from prcnn_jax.core.recipes import RECIPES
+from prcnn_jax.pipeline.study import few_photos
 from prcnn_jax.report.plots import Panel, line_chart
 
 PHOTOS_A_CLASS = (1, 3, 5, 10)
@@ -34,7 +35,7 @@ def main(
     platform: o.Platform = None,
     devices: o.DeviceCount = None,
 ) -> None:
-    """Each recipe and its whole-photo baseline, into RUN/experiments/compare_recipes.md and .png."""
+    """Each recipe and its baseline, into RUN/experiments/compare_recipes.md and .png."""
     configs = {
         name: o.configure(name, settings, weights) if name == "paper" else prcnn.Config.recipe(name)
         for name in recipes or RECIPES
@@ -46,7 +47,10 @@ def main(
         photos = photos[:: max(1, len(photos) // TIMED_PHOTOS)][:TIMED_PHOTOS]
         for name, config in configs.items():
             model, results = study.run(dataset, config, boxes_given=False)
-            few = {n: study.few_photos(dataset, config, n, draws) for n in PHOTOS_A_CLASS}
+            few = {
+                n: study.subsets(dataset, config, few_photos(dataset, n, draws))
+                for n in PHOTOS_A_CLASS
+            }
             for (view, key), timed in zip(VIEWS.items(), (model, model.whole_photo()), strict=True):
                 figures[f"{name}, {view}"] = {
                     "accuracy": results["accuracy"][key],

@@ -10,7 +10,6 @@ from prcnn_jax.cli import options as o
 from prcnn_jax.cli.running import script
 from prcnn_jax.cli.studying import study_of
 from prcnn_jax.model.packing import pack_finder
-from prcnn_jax.pipeline.fitting import fit_finder
 from prcnn_jax.pipeline.stored import SHIPPED_FOLDER
 from prcnn_jax.storage.bundle import Bundle
 from prcnn_jax.storage.model_folder import save_folder
@@ -30,12 +29,9 @@ def main(
     """Train the proposal head and the prior on the training split, and store them alone."""
     config = o.configure("fast", [*SETTINGS, *(settings or [])], weights)
     with study_of(data, run, [config], platform, None) as (study, dataset):
-        study.require_boxes(dataset)
-        examples = dataset.split("train")
-        finder, _ = fit_finder(study.job, dataset, examples, config)
-    facts, arrays = pack_finder(finder)
+        facts, arrays = pack_finder(study.finder(dataset, config))
     halved = {k: v.astype(np.float16) if k.startswith("scorer/") else v for k, v in arrays.items()}
-    trained_on = {"photos": len(examples), "classes": dataset.classes}
+    trained_on = {"photos": len(dataset.split("train")), "classes": dataset.classes}
     save_folder(out, Bundle(facts | {"trained_on": trained_on}, halved))
     print(f"{out}: {sum(path.stat().st_size for path in out.iterdir()):,} bytes")
 

@@ -16,7 +16,7 @@ A recipe is a set of settings. Change any of them with `--set KEY=VALUE`, as oft
 Python with `Config.recipe("fast").set({"search.prior": "np"})`. `prcnn train` starts from `fast`
 and `experiments/train_cub.py` from `paper`. A bad key or value is refused with what it may be.
 
-Backbone, proposals and pooling combine freely. Some settings follow others unless you give them too:
+Backbone, proposals and pooling combine freely. Some settings follow others, unless given too:
 
 | when you set | these follow |
 |---|---|
@@ -24,15 +24,17 @@ Backbone, proposals and pooling combine freely. Some settings follow others unle
 | `proposals.method` | `proposals.limit` |
 | `finetune.epochs` | `finetune.steps` becomes `none`, which turns fine-tuning on |
 
-With `--parts-from`, `working_size` and the sections `proposals`, `learned`, `detectors` and `search`
-are those that the finder was trained with. Below, an empty cell is as the one to its left.
+With `--parts-from`, `working_size` and the sections `proposals`, `learned`, `detectors` and
+`search` are those that the finder was trained with.
+
+Below, an empty cell is as the one to its left.
 """
 
 
 def described(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Each setting's name, and the docstring that follows its field."""
     definition: Any = ast.parse(inspect.getsource(section)).body[0]
-    for field, after in itertools.pairwise([*definition.body, None]):
+    for field, after in itertools.pairwise(definition.body + definition.body[:1]):
         if isinstance(field, ast.AnnAssign):
             name = ast.unparse(field.target)
             if dataclasses.is_dataclass(default := getattr(section, name)):

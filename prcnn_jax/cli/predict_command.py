@@ -30,7 +30,7 @@ def predict(
     """Name the species in each photo, and find its parts."""
     from prcnn_jax.core.devices import Devices
     from prcnn_jax.core.images import read_view
-    from prcnn_jax.core.progress import Progress
+    from prcnn_jax.core.progress import Progress, console
     from prcnn_jax.data.folders import find_photos
     from prcnn_jax.pipeline.predicting import predictions
     from prcnn_jax.pipeline.record import Record
@@ -54,11 +54,14 @@ def predict(
             if len(paths) > MAX_PHOTOS:
                 progress.say(f"{explain} will explain the first {MAX_PHOTOS} photos.")
             page, home = stack.enter_context(open_explanations(explain)), find_run(run)
-            record = home and Record.of(home, model)
+            record = Record.of(home, model) if home else None
         progress.say(f"Using {chosen.name}")
         if model.finder is None:
             progress.say("This model has no part finder: the whole photo is classified.")
-        table = tables.PredictionTable(terminal(), top)
+        # On a terminal the rows go through the progress bar's console, which keeps them apart.
+        table = tables.PredictionTable(
+            console if terminal().is_terminal and console.is_terminal else terminal(), top
+        )
         meter = stack.enter_context(progress.stage("predicting", len(paths), "photos"))
         for path, (answer, look) in zip(paths, predictions(model, paths, top, chosen), strict=True):
             if file:

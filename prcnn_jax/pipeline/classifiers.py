@@ -1,6 +1,7 @@
-"""The species classifier, and those of the whole photo and the object that it is measured against."""
+"""The species classifier, and the whole-photo and object ones that it is measured against."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,9 +29,14 @@ class Taught(NamedTuple):
     def labels(self) -> np.ndarray:
         return np.array([example.label for example in self.examples])
 
-    def rows(self, rows: np.ndarray) -> "Taught":
+    def subset(self, rows: Sequence[int]) -> tuple["Taught", list[int]]:
+        """These rows with their classes numbered afresh, and those classes' former labels."""
+        labels = sorted({self.examples[i].label for i in rows})
+        examples = [
+            replace(self.examples[i], label=labels.index(self.examples[i].label)) for i in rows
+        ]
         features = {name: views[:, rows] for name, views in self.features.items()}
-        return Taught([self.examples[i] for i in rows], self.present[rows], features)
+        return Taught(examples, self.present[rows], features), labels
 
     def inputs(self, features: np.ndarray, config: Config, classes: int) -> tuple[Any, ...]:
         present, groups = self.present[:, : features.shape[2]], independent_groups(self.examples)

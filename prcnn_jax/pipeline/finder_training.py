@@ -178,7 +178,7 @@ def _descriptors(lesson: _Lesson) -> np.ndarray:
     )["features"]
 
 
-def _describe(shared: Any, batch: Any) -> Columns:
+def _describe(shared: Any, batch: Any) -> dict[str, Any]:
     def one(canvas: Canvas, objects: jax.Array) -> jax.Array:
         return WindowFeatures(shared[1], shared[0], canvas).descriptors(objects[0, :1])[0]
 

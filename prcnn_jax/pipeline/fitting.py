@@ -54,7 +54,8 @@ def fit(
     examples = [example for chunk in chunks for example in chunk]
     labels = np.array([example.label for example in examples])
     _require_classes(dataset, labels)
-    base, finder, curves = job.backbone(config), reused, {}
+    base, finder = job.backbone(config), reused
+    curves: dict[str, Columns] = {}
     if reused is None and dataset.has_boxes:
         finder, curves = fit_finder(job, dataset, examples, config)
     placings = [_place(job, chunk, config, finder, reused is not None) for chunk in chunks]
@@ -103,9 +104,7 @@ def fit_finder(
 
 def _require_classes(dataset: Dataset, labels: np.ndarray) -> None:
     if not len(labels):
-        raise InputError(
-            f"{dataset.source}: every photo is in the test split; none is for training."
-        )
+        raise InputError(f"{dataset.source}: every photo is in the test split, so none trains.")
     if len(set(labels.tolist())) < 2:
         raise InputError(
             f"{dataset.source}: all training photos are of one class, {dataset.classes[labels[0]]}. "

@@ -124,7 +124,7 @@ def _prepared(job: Job, finder: Finder) -> tuple[str, Finder]:
 
 
 def _score(finder: Finder, batch: Any) -> Columns:
-    def one(canvas: Canvas, root: jax.Array) -> Columns:
+    def one(canvas: Canvas, root: jax.Array) -> dict[str, Any]:
         photo = WindowFeatures(finder.network, finder.config, canvas)
         given = {"root": root, "root_descriptor": photo.descriptors(root[None])[0]}
         return score_windows(finder, photo)._asdict() | given | {"frame": canvas.frame}

@@ -69,7 +69,7 @@ def assess(
     matched, outcome = answer(job, model, dataset, unseen, boxes_given)
     known = np.flatnonzero(outcome.labels >= 0)
     results.figures = metrics.summarise(_rows(outcome, known)) | results.figures
-    results.cases = [_case(matched[i], outcome, i) for i in known]
+    results.cases = [_case(matched[i], outcome, i) for i in known.tolist()]
     if len(known) < len(matched):
         strangers = np.array(outcome.status)[outcome.labels < 0]
         results.figures["unknown_species"] = metrics.rate(strangers != "ok")

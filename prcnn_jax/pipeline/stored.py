@@ -16,6 +16,8 @@ SHIPPED_FOLDER = Path(__file__).parents[1] / "finders" / SHIPPED
 FINDER_SECTIONS = ("working_size", "proposals", "learned", "detectors", "search")
 """The settings that a reused finder brings with it."""
 
+FinderSource = str | Path | Finder
+
 
 def load_model(path: str | Path) -> Model:
     """Open a run, or its `model` folder wherever that has been moved."""
@@ -26,14 +28,9 @@ def save_model(model: Model, folder: Path) -> None:
     save_folder(folder, pack_model(model))
 
 
-def reuse_finder(job: Job, config: Config, source: str | Path) -> tuple[Config, Finder]:
+def reuse_finder(job: Job, config: Config, source: FinderSource) -> tuple[Config, Finder]:
     """The finder of `source`, and `config` with that finder's settings."""
-    finder = _shipped(job, config) if str(source) == SHIPPED else load_model(source).finder
-    if finder is None:
-        raise InputError(
-            f"--parts-from {source}: that model classifies whole photos and has no part finder. "
-            f"Give one that was trained with boxes, or `{SHIPPED}`."
-        )
+    finder = source if isinstance(source, Finder) else _open_finder(job, config, source)
     brought = {name: getattr(finder.config, name) for name in FINDER_SECTIONS}
     config = dataclasses.replace(config, **brought)
     config = config.set({"proposals.backbone": finder.config.backbone})
@@ -43,10 +40,16 @@ def reuse_finder(job: Job, config: Config, source: str | Path) -> tuple[Config, 
     return config, finder
 
 
-def _shipped(job: Job, config: Config) -> Finder:
-    """The package holds the head and the prior; the backbone is downloaded as any other."""
-    bundle = load_folder(SHIPPED_FOLDER, lambda bundle: bundle)
-    name = bundle.facts["settings"]["backbone"]
-    return unpack_finder(
-        bundle, job.backbone(config.set({"proposals.backbone": name}).for_finder())
-    )
+def _open_finder(job: Job, config: Config, source: str | Path) -> Finder:
+    if source == SHIPPED:
+        # The package holds the head and the prior; the backbone is downloaded as any other.
+        bundle = load_folder(SHIPPED_FOLDER, lambda bundle: bundle)
+        own = config.set({"proposals.backbone": bundle.facts["settings"]["backbone"]})
+        return unpack_finder(bundle, job.backbone(own.for_finder()))
+    finder = load_model(source).finder
+    if finder is None:
+        raise InputError(
+            f"--parts-from {source}: that model classifies whole photos and has no part finder. "
+            f"Give one that was trained with boxes, or `{SHIPPED}`."
+        )
+    return finder

@@ -1,7 +1,7 @@
 """Many variations on one data set, sharing one cache and saving no model."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,16 @@ from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.core.records import OBJECT, Dataset
+from prcnn_jax.core.records import Dataset
 from prcnn_jax.data.split import independent_groups
+from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Model
 from prcnn_jax.ops.folds import held_out_masks
 from prcnn_jax.pipeline.classifiers import fit_classifiers
 from prcnn_jax.pipeline.fitting import fit, fit_finder
 from prcnn_jax.pipeline.job import Job, open_job
 from prcnn_jax.pipeline.results import assess
+from prcnn_jax.pipeline.stored import FinderSource
 from prcnn_jax.pipeline.testing import localise
 from prcnn_jax.pipeline.training import hold_out, prepare
 
@@ -36,7 +38,7 @@ class Study:
     def open(
         cls, out: str | Path, devices: Devices | None = None, progress: Progress | None = None
     ) -> Iterator["Study"]:
-        """Use the cache of the run folder `out`, leaving any model and results there as they are."""
+        """Use the cache of the run folder `out`, leaving its model and results as they are."""
         with open_job(out, devices, progress) as job:
             yield cls(job)
 
@@ -55,7 +57,7 @@ class Study:
         self,
         dataset: Dataset,
         config: Config,
-        parts_from: str | Path | None = None,
+        parts_from: FinderSource | None = None,
         boxes_given: bool = True,
     ) -> tuple[Model, dict[str, Any]]:
         """A model of the training split, and its results on the test split.
@@ -66,41 +68,54 @@ class Study:
         fitted, results = hold_out(self.job, dataset, config, reused, boxes_given)
         return fitted.model, results.figures
 
-    def pcp(self, dataset: Dataset, config: Config) -> dict[str, metrics.Rate]:
-        """Train the part finder alone, and score it on the test split with the box unknown."""
+    def finder(self, dataset: Dataset, config: Config) -> Finder:
+        """The part finder alone, of the training split. It may be given as `parts_from`."""
         self.require_boxes(dataset)
-        finder, _ = fit_finder(self.job, dataset, dataset.split("train"), config)
-        located = localise(self.job, finder, dataset, dataset.split("test"))
-        return metrics.pcp(located.reported, located.true, (OBJECT, *finder.parts))
+        return fit_finder(self.job, dataset, dataset.split("train"), config)[0]
 
-    def few_photos(
+    def pcp(self, dataset: Dataset, config: Config) -> dict[str, metrics.Rate]:
+        """That finder's PCP on the test split, with the box unknown."""
+        located = localise(self.job, self.finder(dataset, config), dataset, dataset.split("test"))
+        return metrics.pcp(located.reported, located.true, dataset.slots)
+
+    def subsets(
         self,
         dataset: Dataset,
         config: Config,
-        photos_a_class: int,
-        draws: int,
-        parts_from: str | Path | None = None,
+        subsets: Iterable[Sequence[int]],
+        parts_from: FinderSource | None = None,
     ) -> list[dict[str, Any]]:
-        """Results with the classifier taught by random draws of a few examples of each class.
+        """Results with the classifier taught by each subset of the training examples.
 
-        The part finder stays as it is, and networks are not fine-tuned.
+        The part finder stays as it is, and networks are not fine-tuned. A class with no example
+        in a subset is unknown to that model.
         """
         config, reused = prepare(self.job, config.set({"finetune.steps": 0}), parts_from)
         fitted = fit(self.job, dataset, [dataset.split("train")], config, reused)
         quiet = Progress(quiet=True)
         cache = dataclasses.replace(self.job.cache, progress=quiet)
         job = dataclasses.replace(self.job, progress=quiet, cache=cache)
-        labels, results = fitted.taught.labels, []
-        for draw in range(draws):
-            order = np.random.default_rng([config.seed, draw]).permutation(len(labels))
-            rows = [order[labels[order] == label][:photos_a_class] for label in np.unique(labels)]
-            taught = fitted.taught.rows(np.concatenate(rows))
-            classifier, others, _ = fit_classifiers(job, config, len(dataset.classes), taught)
-            model = dataclasses.replace(fitted.model, classifier=classifier, comparisons=others)
-            results.append(
-                assess(job, model, dataset, dataset.split("test"), boxes_given=False).figures
+
+        def results(rows: Sequence[int]) -> dict[str, Any]:
+            taught, labels = fitted.taught.subset(rows)
+            classifier, others, _ = fit_classifiers(job, config, len(labels), taught)
+            classes = tuple(dataset.classes[label] for label in labels)
+            model = dataclasses.replace(
+                fitted.model, classes=classes, classifier=classifier, comparisons=others
             )
-        return results
+            return assess(job, model, dataset, dataset.split("test"), boxes_given=False).figures
+
+        return list(map(results, subsets))
+
+
+def few_photos(dataset: Dataset, count: int, draws: int, seed: int = 0) -> list[list[int]]:
+    """Random subsets of the training examples, with `count` of each class."""
+    labels = np.array([example.label for example in dataset.split("train")])
+    orders = (np.random.default_rng([seed, draw]).permutation(len(labels)) for draw in range(draws))
+    return [
+        [int(row) for label in np.unique(labels) for row in order[labels[order] == label][:count]]
+        for order in orders
+    ]
 
 
 def training_folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:

@@ -1,7 +1,7 @@
 """A model's answers on test examples, under every condition that the data allows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -75,7 +75,9 @@ def answer(
     baseline = _verdicts(model.whole_photo().classifier, whole, frames)
     numbers = {name: label for label, name in enumerate(model.classes)}
     labels = np.array([numbers.get(dataset.classes[example.label], -1) for example in matched])
-    probabilities = {"box_unknown": baseline.probabilities, "whole_photo": baseline.probabilities}
+    probabilities: dict[str, Any] = dict.fromkeys(
+        ("box_unknown", "whole_photo"), baseline.probabilities
+    )
     if not (finder and located):
         statuses = [status(1.0, sure) for sure in baseline.sure]
         none = np.zeros_like(frames)

@@ -18,7 +18,7 @@ from prcnn_jax.pipeline.job import Job, open_job
 from prcnn_jax.pipeline.record import Record, dataset_key, model_key, thumbnails
 from prcnn_jax.pipeline.results import Results, assess, write_results
 from prcnn_jax.pipeline.sights import keys
-from prcnn_jax.pipeline.stored import reuse_finder, save_model
+from prcnn_jax.pipeline.stored import FinderSource, reuse_finder, save_model
 from prcnn_jax.storage.bundle import Bundle, join, write_bundle
 from prcnn_jax.storage.run_folder import RunFolder
 
@@ -31,7 +31,7 @@ def train(
     out: str | Path,
     config: Config | None = None,
     *,
-    parts_from: str | Path | None = None,
+    parts_from: FinderSource | None = None,
     devices: Devices | None = None,
     progress: Progress | None = None,
     feed: Feed = tf_batches,
@@ -47,7 +47,7 @@ def train(
 
 
 def prepare(
-    job: Job, config: Config, parts_from: str | Path | None
+    job: Job, config: Config, parts_from: FinderSource | None
 ) -> tuple[Config, Finder | None]:
     """Check the settings and load all weights, so that a mistake shows before any long work."""
     config = Config().set(config.flat())
@@ -73,8 +73,9 @@ def train_run(
             results.figures["cross_validated"] = {"boxes": used} | rates
     if unseen := fitted.placed.unseen:
         results.note(
-            f"The part finder saw no animal in {unseen} of {len(fitted.taught.examples)} training photos. "
-            "If that is many, it does not suit these animals: train without --parts-from."
+            f"The part finder saw no animal in {unseen} of {len(fitted.taught.examples)} "
+            "training photos. If that is many, it does not suit these animals: train without "
+            "--parts-from."
         )
     record = _record(job, fitted, dataset, results)
     if job.devices.is_writer:

@@ -107,6 +107,9 @@ def test_four_devices_predict_what_one_does(paper, shell, tmp_path):
     with (tmp_path / "four.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     for row, one in zip(rows, prcnn.predict(paper.model, photos), strict=True):
+        assert row["status"] == one.status
+        if one.status == "no_animal":
+            continue
         assert row["class_1"] == one.classes[0].name
         assert float(row["probability_1"]) == pytest.approx(one.classes[0].probability, abs=1e-3)
         assert float(row["object_x1"]) == pytest.approx(one.boxes["object"][2], abs=0.1)

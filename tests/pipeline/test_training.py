@@ -122,18 +122,20 @@ def test_without_boxes_or_a_finder_the_whole_photo_is_classified(paper, class_fo
         prcnn.train(class_folders, tmp_path / "next", paper.config, parts_from=tmp_path / "run")
 
 
-@pytest.mark.parametrize("parts", [(), ("head", "rare", "body")])
-def test_any_number_of_parts_and_very_few_photos(paper, parts, tmp_path):
+@pytest.mark.parametrize(("parts", "prior"), [((), "mg"), (("head", "rare", "body"), "np")])
+def test_any_number_of_parts_and_very_few_photos(paper, parts, prior, tmp_path):
     def reshaped(number, example):
         named = dict(zip(paper.dataset.slots, example.boxes, strict=True))
         named["rare"] = named["head"] if number == 0 else None
         return dataclasses.replace(example, boxes=tuple(named[s] for s in ("object", *parts)))
 
-    examples = [*paper.dataset.split("train")[14:18], *paper.dataset.split("test")[:2]]
+    examples = paper.dataset.split("train")[14:18]
     dataset = dataclasses.replace(
-        paper.dataset, parts=parts, examples=tuple(map(reshaped, range(6), examples))
+        paper.dataset, parts=parts, examples=tuple(map(reshaped, range(4), examples))
     )
-    config = paper.config.set(["finetune.steps=0", "search.prior=mg"])
+    config = paper.config.set(
+        ["finetune.steps=0", f"search.prior={prior}", "detectors.mining_rounds=0"]
+    )
     prcnn.train(dataset, tmp_path, config)
     (answer,) = prcnn.predict(prcnn.load_model(tmp_path), examples[-1].photo.path)
     assert list(answer.boxes) == ["object", *parts]

@@ -1,7 +1,6 @@
 """Checking a setting's value, or reading it from text, by the type of its field."""
 
 import dataclasses
-import functools
 import numbers
 import os
 from collections.abc import Mapping
@@ -35,7 +34,6 @@ def replace_checked(settings: Settings, values: Mapping[str, Any]) -> Settings:
     return settings
 
 
-@functools.cache
 def _kinds(section: Any) -> dict[str, Any]:
     return flatten(
         {
