@@ -107,7 +107,7 @@ def _require_classes(dataset: Dataset, labels: np.ndarray) -> None:
         raise InputError(f"{dataset.source}: every photo is in the test split, so none trains.")
     if len(set(labels.tolist())) < 2:
         raise InputError(
-            f"{dataset.source}: all training photos are of one class, {dataset.classes[labels[0]]}. "
+            f"{dataset.source}: all training photos are of {dataset.classes[labels[0]]}. "
             "Telling species apart takes at least two."
         )
 
