@@ -22,6 +22,10 @@ jax.tree_util.register_static(Config)
 _WARPS_AT_ONCE = {"cpu": 16, "default": 256}
 
 
+PHOTOS = "photos"
+"""The name of the batch's axis under `vmap`."""
+
+
 @dataclass
 class WindowFeatures:
     """One photo under the part finder's network. Its maps are computed once, when first used."""
@@ -37,14 +41,14 @@ class WindowFeatures:
 
     @cached_property
     def square_map(self) -> Float[Array, "rows columns c"]:
-        return self._map(self.canvas.frame, self.config.learned.input_size)
+        return self.map_of(self.canvas.frame, self.config.learned.input_size)
 
     @cached_property
     def pyramid(self) -> tuple[list[Array], list[float]]:
         size = self.config.working_size
         sides = [max(round(scale * size), 64) for scale in self.config.features.scales]
         whole = jnp.array([0.0, 0.0, size, size])
-        return [self._map(whole, side) for side in sides], [side / size for side in sides]
+        return [self.map_of(whole, side) for side in sides], [side / size for side in sides]
 
     def of(self, windows: Float[Array, "n 4"], layer: Layer | None = None) -> Float[Array, "n d"]:
         settings = self.config.features
@@ -57,6 +61,7 @@ class WindowFeatures:
             regions = boxes.reframe(regions, self.canvas.frame, self.square)
         else:
             maps, scales = self.pyramid
+        maps = [self.network.for_pooling(one[None])[0] for one in maps]
         cells = self.network.pooled_side(settings.crop_size)
         pooled = pool(maps, scales, self.network.grid, regions, cells, settings.crop_size)
         return self.network.from_pooled(pooled, layer)
@@ -66,7 +71,8 @@ class WindowFeatures:
         layer = self.config.features.layer
         return self.of(windows, "pool5" if layer == "fc6" else layer).astype(jnp.float16)
 
-    def _map(self, region: Float[Array, "4"], side: int) -> Float[Array, "rows columns c"]:
+    def map_of(self, region: Float[Array, "4"], side: int) -> Float[Array, "rows columns c"]:
+        """The feature map of a region that is stretched to a square."""
         return self.network.feature_map(self.canvas.cut(region[None], side, self.network))[0]
 
     def _warped(self, regions: Float[Array, "n 4"], layer: Layer) -> Float[Array, "n d"]:

@@ -15,15 +15,16 @@ from prcnn_jax.detect.priors import MixturePrior, NeighbourIndex, neighbour_prio
 from prcnn_jax.detect.search import search
 from prcnn_jax.detect.windows import Detectors, margins
 from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import WindowFeatures
+from prcnn_jax.model.features import PHOTOS, WindowFeatures
 from prcnn_jax.nets.backbone import Backbone
-from prcnn_jax.proposals.learned import ProposalHead, propose, refine
+from prcnn_jax.proposals.learned import ProposalHead, Proposals, propose, refine
 
 PRESENT = 0.5
 """The least `presence` at which a photo holds an animal."""
 
 # Below any window's score: under detectors a part is absent only when nothing fits in the root.
 _LAST_RESORT = -1e3
+_CLOSER = 1.5
 
 
 @jax.tree_util.register_dataclass
@@ -61,6 +62,7 @@ class Located(NamedTuple):
 
 
 def score_windows(finder: Finder, photo: WindowFeatures) -> Windows:
+    """For one photo, under a `vmap` whose axis is named `PHOTOS`."""
     if isinstance(finder.scorer, Detectors):
         scored = _detect(finder.scorer, photo)
     else:
@@ -80,9 +82,27 @@ def _detect(detectors: Detectors, photo: WindowFeatures) -> Windows:
 
 
 def _propose(head: ProposalHead, photo: WindowFeatures) -> Windows:
-    found = propose(head, photo.square_map, photo.network.grid, photo.config.proposals.limit)
-    frame, slots = photo.canvas.frame, len(found.boxes)
-    windows = boxes.intersect(boxes.reframe(found.boxes.reshape(-1, 4), photo.square, frame), frame)
+    frame, config = photo.canvas.frame, photo.config
+
+    def within(region: Float[Array, "4"], feature_map: Array) -> Proposals:
+        found = propose(head, feature_map, photo.network.grid, config.proposals.limit)
+        moved = boxes.reframe(found.boxes, photo.square, region)
+        return found._replace(boxes=boxes.intersect(moved, frame))
+
+    first = within(frame, photo.square_map)
+    best, shown = first.boxes[:, 0], first.presence >= PRESENT
+    tiny = boxes.area(best[1:]) < config.proposals.tiny_part**2 * boxes.area(frame)
+    again = shown[0] & tiny.any() & boxes.present(best[0])
+
+    def closer() -> Proposals:
+        region = jnp.where(again, boxes.intersect(boxes.grow(best[0], _CLOSER), frame), frame)
+        second = within(region, photo.map_of(region, config.learned.input_size))
+        better = again & (second.presence[0] >= PRESENT)
+        return jax.tree.map(lambda new, old: jnp.where(better, new, old), second, first)
+
+    # One test for the whole batch: under `vmap`, a test for each photo would run both branches.
+    found = jax.lax.cond(jax.lax.psum(again, PHOTOS) > 0, closer, lambda: first)
+    windows, slots = found.boxes.reshape(-1, 4), len(found.boxes)
     # The search takes one pool of windows; each of these is a candidate for its own slot only.
     own = jnp.eye(slots, dtype=bool)[:, :, None]
     log_scores = jnp.where(own, found.log_scores, -jnp.inf).reshape(slots, -1)
@@ -135,4 +155,4 @@ def locate(finder: Finder, canvases: Canvas) -> Located:
     def score(canvas: Canvas) -> Windows:
         return score_windows(finder, WindowFeatures(finder.network, finder.config, canvas))
 
-    return choose(finder, jax.vmap(score)(canvases))
+    return choose(finder, jax.vmap(score, axis_name=PHOTOS)(canvases))

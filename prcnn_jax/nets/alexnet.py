@@ -56,6 +56,14 @@ class AlexNet(nnx.Module):
     def feature_map(self, pixels: Float[Array, "b h w 3"]) -> Float[Array, "b rows columns c"]:
         return self._conv5(pixels, pooled=False)
 
+    def for_pooling(
+        self, maps: Float[Array, "b rows columns c"]
+    ) -> Float[Array, "b rows columns c"]:
+        """pool5's 3 x 3 maximum, at every cell."""
+        padded = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        rows = jnp.maximum(jnp.maximum(padded[:, :-2], padded[:, 1:-1]), padded[:, 2:])
+        return jnp.maximum(jnp.maximum(rows[:, :, :-2], rows[:, :, 1:-1]), rows[:, :, 2:])
+
     def from_pooled(self, pooled: Float[Array, "n s s c"], layer: Layer) -> Float[Array, "n d"]:
         pool5 = jax.lax.collapse(pooled, 1)
         if layer == "pool5":

@@ -25,6 +25,11 @@ class Backbone(Protocol):
     def feature_map(self, pixels: Float[Array, "b h w 3"]) -> Float[Array, "b rows columns c"]:
         """The last spatial layer, for input of any size: conv5, or the patch tokens."""
 
+    def for_pooling(
+        self, maps: Float[Array, "b rows columns c"]
+    ) -> Float[Array, "b rows columns c"]:
+        """The map that shared pooling samples, on the same grid."""
+
     def from_pooled(self, pooled: Float[Array, "n s s c"], layer: Layer) -> Float[Array, "n d"]:
         """`layer` for cells that were sampled from the map."""
 

@@ -93,6 +93,11 @@ class ViT(nnx.Module):
         patches = self._patches(pixels)
         return self._encode(patches, class_only=False)[:, 1:].reshape(*patches.shape[:3], -1)
 
+    def for_pooling(
+        self, maps: Float[Array, "b rows columns c"]
+    ) -> Float[Array, "b rows columns c"]:
+        return maps
+
     def from_pooled(self, pooled: Float[Array, "n s s c"], layer: Layer) -> Float[Array, "n d"]:
         return pooled.reshape(len(pooled), -1).astype(jnp.float32)
 

@@ -50,11 +50,13 @@ def train_finder(
     """The finder, and its training curves by name."""
     network_key, ready = job.prepared(network, config)
     sights, objects = true_sights(examples, config), _with_neighbours(examples)
-    depends = (network_key, window_settings(config), keys(sights), objects)
+    data = (network_key, keys(sights), objects)
+    depends = (data, window_settings(config))
     lesson = _Lesson(job, config, ready, sights, objects, depends)
     learned = config.proposals.method == "learned"
     name, fit = ("proposal head", _fit_head) if learned else ("detectors", _fit_detectors)
-    key = (name, depends, (config.learned, config.seed) if learned else config.detectors)
+    head_settings = (config.working_size, config.learned, config.seed)
+    key = (name, data, head_settings) if learned else (name, depends, config.detectors)
     with job.cache.scratch(key) as scratch:
         trained = job.cache.value(name, key, lambda: fit(lesson, scratch))
     prior: Any = None

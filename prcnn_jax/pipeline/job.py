@@ -109,7 +109,7 @@ class Job:
 
 def batch_size(devices: Devices, crops_each: float, count: int) -> int:
     """For items that each cost as much as `crops_each` crops. A CPU wants to stay in its cache."""
-    on_cpu = 1 << max(0, int(np.log2(6 / crops_each)))
+    on_cpu = 1 << max(0, int(np.log2(4 / crops_each)))
     return devices.batch_size(int(crops_each * _CROP_BYTES), on_cpu, count)
 
 
