@@ -23,7 +23,7 @@ DEMO_SETTINGS = {
     "working_size": 128,
     "features.crop_size": 67,
     "features.context": 6,
-    "proposals.limit": 192,
+    "proposals.limit": 128,
     "proposals.segment_size": 30,
     "detectors.c": 0.1,
     "search.epsilon": 3,
@@ -39,7 +39,7 @@ def run_demo(out: Path, devices: Devices) -> tuple[dict[str, Any], Path]:
     birds, picture = out / "drawn-birds", out / "boxes-found.png"
     with open_job(out, devices, also_writes=(birds, picture)) as job:
         with job.progress.stage("drawing birds"):
-            data = draw_birds(birds, size=_SHOWN_SIDE * 3 // 5)
+            data = draw_birds(birds, train=20, test=8, size=_SHOWN_SIDE * 3 // 5)
         dataset = load_dataset(data)
         model, results = train_run(job, RunFolder(out), dataset, Config().set(DEMO_SETTINGS), None)
         photos = [example.photo.path for example in dataset.split("test")]
