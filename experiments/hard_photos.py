@@ -31,18 +31,30 @@ def main(
     run: o.Run,
     data: o.Cub = None,
     photos: Annotated[int, Option(min=LARGE_SHARE, help="How many test photos to alter.")] = 200,
+    weights: o.Weights = None,
     platform: o.Platform = None,
 ) -> None:
     """For a model with parts that was trained on DATA, into RUN/experiments/hard_photos.md."""
     model = prcnn.load_model(run)
     if not model.parts:
         raise prcnn.InputError(f"{run}: this needs a model with parts.")
-    with study_of(data, run, [model.config], platform, None) as (study, dataset):
+    config = model.config.set({"weights": weights})
+    with study_of(data, run, [config], platform, None) as (study, dataset):
         study.require_boxes(dataset)
-        test = dataset.split("test")
+        test = [
+            example for example in dataset.split("test") if example.photo.digest not in model.seen
+        ]
+        if (
+            len(test) < LARGE_SHARE
+            or dataset.classes != model.classes
+            or dataset.parts != model.parts
+        ):
+            raise prcnn.InputError(
+                f"{dataset.source}: give the model's own data, with a test split."
+            )
         examples = [test[i] for i in np.random.default_rng(0).permutation(len(test))[:photos]]
         rows = altered(model, examples, study.job.devices)
-        rows.append(left_out(study, dataset, model.config))
+        rows.append(left_out(study, dataset, config))
     tables = [table("Hard photos", ["case", "percent"], rows)]
     publish(run / "experiments" / "hard_photos", dataset, tables, dict(rows))
 
@@ -65,6 +77,8 @@ def altered(
     plain, plain_alone = answers([example.photo.path for example in examples])
     hidden, hidden_alone = answers([np.asarray(painted(example)) for example in examples])
     empty = [crop for example in examples if (crop := background(example))]
+    if not empty:
+        raise prcnn.InputError(f"No test photo has {LEAST_BACKGROUND} px of background to spare.")
     statuses = [p.status for p in prcnn.predict(model, list(map(np.asarray, empty)), 1, devices)]
     rows = [
         ("right, unaltered", share(plain == labels)),

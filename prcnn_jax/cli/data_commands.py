@@ -9,8 +9,6 @@ from typer import Option
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.running import terminal
 
-_DRAWN_SIDE = 1000
-
 
 def check(
     data: o.Data,
@@ -27,7 +25,7 @@ def check(
     from prcnn_jax.core.progress import Progress
     from prcnn_jax.data.dataset import load_dataset
     from prcnn_jax.data.summary import print_summary
-    from prcnn_jax.report.drawing import OverlayFolder, overlay
+    from prcnn_jax.report.drawing import OVERLAY_SIDE, OverlayFolder, overlay
 
     dataset = load_dataset(
         data, parts, part_padding=part_padding, min_points=min_points, progress=Progress()
@@ -39,7 +37,7 @@ def check(
     photos = photos[:: max(1, len(photos) // sample)][:sample]
     folder = OverlayFolder(draw, [photo.path for photo in photos])
     for photo in photos:
-        view = read_view(photo.path, _DRAWN_SIDE)
+        view = read_view(photo.path, OVERLAY_SIDE)
         animals = [example for example in dataset.examples if example.photo == photo]
         title = ", ".join(dict.fromkeys(dataset.classes[animal.label] for animal in animals))
         for animal in animals:
@@ -77,9 +75,10 @@ def evaluate(
     dataset = prcnn.load_dataset(
         data, parts, part_padding=part_padding, min_points=min_points, progress=progress
     )
-    home = find_run(run)
-    out = out or (home.root if home else None)
-    print_results(
-        prcnn.evaluate(model, dataset, out, devices=chosen, progress=progress), terminal()
+    home = found.root if (found := find_run(run)) else None
+    out = out or home
+    results = prcnn.evaluate(
+        model, dataset, out, trained_in=home, devices=chosen, progress=progress
     )
+    print_results(results, terminal())
     progress.say(f"Results and report: {out}" if out else "Give --out DIR to keep these results.")

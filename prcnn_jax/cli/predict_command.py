@@ -10,8 +10,6 @@ from prcnn_jax.cli import options as o
 from prcnn_jax.cli.running import terminal
 from prcnn_jax.core.errors import InputError
 
-_DRAWN_SIDE = 1000
-
 
 def predict(
     run: o.Run,
@@ -39,8 +37,7 @@ def predict(
     from prcnn_jax.storage.model_folder import find_run
 
     chosen, model, progress = Devices.select(platform, devices), load_model(run), Progress()
-    named = set(photos)  # Overlays that an earlier call left in a folder are not photos.
-    paths = [path for path in find_photos(photos) if path in named or not drawing.is_overlay(path)]
+    paths = find_photos(photos)
     if not paths:
         raise InputError(f"{', '.join(map(str, photos))}: no photos there.")
     top, failed = min(top, len(model.classes)), 0
@@ -68,7 +65,7 @@ def predict(
                 file.add(answer)
             table.add(answer)
             if overlays and look:
-                view = read_view(path, _DRAWN_SIDE)
+                view = read_view(path, drawing.OVERLAY_SIDE)
                 overlays.save(
                     path, drawing.overlay(view, answer.boxes, title=wording.caption(answer))
                 )

@@ -167,7 +167,7 @@ def _cautions(examples: list[Example], classes: list[str]) -> list[str]:
     repeats = Counter((e.photo.digest, e.boxes[0], e.label) for e in examples)
     tested = {example.label for example in examples if example.split == "test"}
     cases = {
-        ("photo", "in both splits, which flatters the test figures"): [
+        ("photo", "in both splits, and so left out of the test"): [
             file_names[digest] for digest, sides in photos.items() if len(sides) > 1
         ],
         ("group", "in both splits, which flatters the test figures"): [

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from prcnn_jax.core import images
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.own_files import is_overlay, is_run
 from prcnn_jax.data.reading import Annotation, Reading, counted, listed
 from prcnn_jax.data.split import split_named
 
@@ -20,6 +21,7 @@ _LITTER = frozenset(
         "desktop.ini",
     }
 )
+_RUN_PICTURES = frozenset({"cache", "experiments", "boxes-found.png"})
 
 
 def find_photos(paths: Sequence[Path]) -> list[Path]:
@@ -34,12 +36,15 @@ def find_photos(paths: Sequence[Path]) -> list[Path]:
 
 
 def entries(folder: Path) -> list[Path]:
-    """What a folder holds, by name, without hidden files and the litter of file managers."""
+    """What a folder holds, by name, without hidden files, litter and this program's output."""
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}.") from None
-    return [folder / name for name in names if name[0] != "." and name.lower() not in _LITTER]
+    # The user's photos may share a run's folder, so only the run's own pictures are passed over.
+    ignored = _LITTER | _RUN_PICTURES if is_run(folder) else _LITTER
+    paths = (folder / name for name in names if name[0] != "." and name.lower() not in ignored)
+    return [path for path in paths if not is_overlay(path)]
 
 
 def read_folders(folder: Path, reading: Reading) -> None:

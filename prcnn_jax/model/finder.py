@@ -32,6 +32,8 @@ _CLOSER = 1.5
 class Finder:
     config: Config = field(metadata={"static": True})
     parts: tuple[str, ...] = field(metadata={"static": True})
+    seen: frozenset[str] = field(metadata={"static": True})
+    """Hashes of the photos that it learned from."""
     network: Backbone
     scorer: Detectors | ProposalHead
     prior: MixturePrior | NeighbourIndex | None

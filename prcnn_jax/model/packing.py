@@ -34,7 +34,7 @@ def unpack_scorer(bundle: Bundle, config: Config) -> Detectors | ProposalHead:
 
 def pack_finder(finder: Finder) -> Bundle:
     """Without its network, which a model may share with the classifier."""
-    pieces = {"scorer": pack_scorer(finder.scorer)}
+    pieces = {"scorer": pack_scorer(finder.scorer), "training_photos": _pack_seen(finder.seen)}
     if finder.prior is not None:
         pieces["prior"] = pack_arrays(finder.prior)
     return join({"settings": _settings(finder.config), "parts": finder.parts}, pieces)
@@ -47,7 +47,9 @@ def unpack_finder(bundle: Bundle, network: Backbone) -> Finder:
         kind: Any = NeighbourIndex if config.search.prior == "np" else MixturePrior
         prior = kind(**bundle.piece("prior").arrays)
     scorer = unpack_scorer(bundle.piece("scorer"), config)
-    return Finder(config, _names(bundle.facts["parts"]), network, scorer, prior)
+    return Finder(
+        config, _names(bundle.facts["parts"]), _unpack_seen(bundle), network, scorer, prior
+    )
 
 
 def pack_model(model: Model) -> Bundle:
@@ -58,8 +60,7 @@ def pack_model(model: Model) -> Bundle:
         pieces["finder"] = pack_finder(model.finder)
         if model.finder.network is not model.networks[0]:
             pieces["finder_network"] = Bundle(*model.finder.network.export())
-    seen = np.frombuffer(" ".join(sorted(model.seen)).encode(), np.uint8)
-    pieces["training_photos"] = Bundle({}, {"hashes": seen})
+    pieces["training_photos"] = _pack_seen(model.seen)
     facts = {
         "classes": model.classes,
         "settings": _settings(model.config),
@@ -72,6 +73,9 @@ def pack_model(model: Model) -> Bundle:
 def unpack_model(bundle: Bundle) -> Model:
     facts = bundle.facts
     networks = [restore_backbone(*bundle.piece(f"network{i}")) for i in range(facts["networks"])]
+    classifier = Classifier(**bundle.piece("classifier").arrays)
+    if len(facts["classes"]) != len(classifier.bias):
+        raise ValueError(f"{len(facts['classes'])} names for {len(classifier.bias)} classes")
     finder = None
     if "finder" in facts:
         own = "finder_network" in facts and restore_backbone(*bundle.piece("finder_network"))
@@ -79,12 +83,20 @@ def unpack_model(bundle: Bundle) -> Model:
     return Model(
         Config().set(facts["settings"]),
         _names(facts["classes"]),
-        frozenset(bundle.piece("training_photos").arrays["hashes"].tobytes().decode().split()),
+        _unpack_seen(bundle),
         finder,
         tuple(networks),
-        Classifier(**bundle.piece("classifier").arrays),
+        classifier,
         {c: Classifier(**bundle.piece(f"{c}_classifier").arrays) for c in facts["comparisons"]},
     )
+
+
+def _pack_seen(seen: frozenset[str]) -> Bundle:
+    return Bundle({}, {"hashes": np.frombuffer(" ".join(sorted(seen)).encode(), np.uint8)})
+
+
+def _unpack_seen(owner: Bundle) -> frozenset[str]:
+    return frozenset(owner.piece("training_photos").arrays["hashes"].tobytes().decode().split())
 
 
 def _settings(config: Config) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from prcnn_jax.nets.load import restore_backbone
 from prcnn_jax.pipeline.job import Job
 from prcnn_jax.pipeline.sights import Sight, keys
 from prcnn_jax.storage.bundle import Bundle, join
-from prcnn_jax.storage.cache import Cache, Columns
+from prcnn_jax.storage.cache import Cache, Columns, fingerprint
 from prcnn_jax.storage.checkpoints import Checkpoints
 
 
@@ -52,6 +53,9 @@ def tune_networks(
 ) -> tuple[tuple[Backbone, ...], dict[str, Columns]]:
     """One network for each slot, fine-tuned on that slot's crops, and their curves by name."""
     base_key, ready = job.prepared(base, config)
+    # Fine-tuning also reads the layers above those that `base` keeps.
+    file = Path(config.weights or "").expanduser()
+    base_key += fingerprint(np.memmap(file, mode="r")) if file.is_file() else str(config.weights)
 
     def tune(slot: str, rows: np.ndarray, own: np.ndarray, scratch: Cache) -> Bundle:
         name, load = f"{slot} crops", job.loader([sights[i] for i in rows], own, config)
@@ -81,7 +85,9 @@ def tune_networks(
         key = (name, base_key, _crop_settings(config), schedule, config.seed, data)
         with job.cache.scratch(key) as scratch:
             tuned = job.cache.value(name, key, functools.partial(tune, slot, rows, own, scratch))
-        networks[i] = restore_backbone(*tuned.piece("network"))
+        networks[i] = job.once(
+            fingerprint(key), functools.partial(restore_backbone, *tuned.piece("network"))
+        )
         curves[name] = tuned.piece("curves").arrays
     return tuple(networks), curves
 

@@ -66,7 +66,10 @@ def train_finder(
         # The detectors' first pass has them already, so changing the prior costs no pass.
         descriptors = _descriptors(lesson) if learned else trained.piece("roots").arrays["features"]
         prior = priors.build_neighbour_index(descriptors, objects[:, 0])
-    finder = Finder(config, parts, network, unpack_scorer(trained.piece("scorer"), config), prior)
+    seen = frozenset(example.photo.digest for example in examples)
+    finder = Finder(
+        config, parts, seen, network, unpack_scorer(trained.piece("scorer"), config), prior
+    )
     return finder, {name: trained.piece("curves").arrays} if learned else {}
 
 

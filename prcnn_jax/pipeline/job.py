@@ -1,6 +1,6 @@
 """What every stage works with: devices, a cache, a feed and a place to show progress."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,9 +41,13 @@ class Job:
         """The network that the settings name, loaded once."""
         features = config.features
         entry = (config.backbone, config.weights, config.seed, features.layer, features.crop_size)
-        if entry not in self._loaded:
-            self._loaded[entry] = load_backbone(config, self.progress)
-        return self._loaded[entry]
+        return self.once(entry, lambda: load_backbone(config, self.progress))
+
+    def once(self, key: Hashable, load: Callable[[], Backbone]) -> Backbone:
+        """One copy of a network, however many variations use it."""
+        if key not in self._loaded:
+            self._loaded[key] = load()
+        return self._loaded[key]
 
     def prepared(self, network: Backbone, config: Config) -> tuple[str, Backbone]:
         """A network's fingerprint, and its copy on the devices at the run's precision."""

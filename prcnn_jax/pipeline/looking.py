@@ -82,7 +82,9 @@ class Looker:
     def _closer(self, look: Look) -> list[Box]:
         wanted = sights.region_around(look.found[0], look.photo_frame, self._config)
         same = boxes.iou(np.array(wanted), np.array(look.view.region)) >= _SAME_REGION
-        return [] if same or look.answer.presence < PRESENT else [wanted]
+        # The whole photo has been looked at already.
+        done = same or wanted == look.photo_frame or look.answer.presence < PRESENT
+        return [] if done else [wanted]
 
     def _again(
         self, batch: list[Look | PhotoError], regions: Callable[[Look], list[Box]]

@@ -6,6 +6,7 @@ import json
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -32,6 +33,15 @@ class Results:
     figures: dict[str, Any]
     """The content of `results.json`."""
     cases: list[Case] = field(default_factory=list)
+
+    def pack(self) -> dict[str, Any]:
+        cases = [vars(case) | {"photo": str(case.photo)} for case in self.cases]
+        return {"figures": self.figures, "cases": cases}
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any]) -> "Results":
+        cases = [Case(**case | {"photo": Path(case["photo"])}) for case in packed["cases"]]
+        return cls(packed["figures"], cases)
 
     def note(self, text: str) -> None:
         self.figures["data"]["notes"].append(text)
@@ -67,6 +77,13 @@ def assess(
     if not unseen:
         return results
     matched, outcome = answer(job, model, dataset, unseen, boxes_given)
+    taught = np.array([bool(model.finder and e.photo.digest in model.finder.seen) for e in matched])
+    if boxes.present(outcome.true_boxes[taught]).any():
+        # Without true boxes a photo counts towards no PCP or recall.
+        outcome.true_boxes[taught] = 0
+        results.note(
+            f"The reused finder learned from {taught.sum()} test photo(s); PCP leaves them out."
+        )
     known = np.flatnonzero(outcome.labels >= 0)
     results.figures = metrics.summarise(_rows(outcome, known)) | results.figures
     results.cases = [_case(matched[i], outcome, i) for i in known.tolist()]

@@ -31,6 +31,7 @@ def save_model(model: Model, folder: Path) -> None:
 def reuse_finder(job: Job, config: Config, source: FinderSource) -> tuple[Config, Finder]:
     """The finder of `source`, and `config` with that finder's settings."""
     finder = source if isinstance(source, Finder) else _open_finder(job, config, source)
+    finder = dataclasses.replace(finder, config=finder.config.set({"precision": config.precision}))
     brought = {name: getattr(finder.config, name) for name in FINDER_SECTIONS}
     config = dataclasses.replace(config, **brought)
     config = config.set({"proposals.backbone": finder.config.backbone})

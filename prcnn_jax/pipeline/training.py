@@ -68,7 +68,7 @@ def train_run(
         fitted = fit(job, dataset, [dataset.split("train"), dataset.split("test")], config, reused)
         # A fine-tuned network has seen every fold, so its folds would flatter it.
         if len(fitted.taught.examples) <= _FEW_EXAMPLES and config.finetune.steps == 0:
-            used = {"trained": "true", "reused": "found", "none": "none"}[fitted.facts["finder"]]
+            used = "true" if dataset.has_boxes else "found" if reused else "none"
             rates = cross_validated(job, config, len(dataset.classes), fitted.taught)
             results.figures["cross_validated"] = {"boxes": used} | rates
     if unseen := fitted.placed.unseen:
@@ -117,7 +117,7 @@ def _record(job: Job, fitted: Fitted, dataset: Dataset, results: Results) -> Rec
     curves = {str(i): Bundle({}, curve) for i, curve in enumerate(fitted.curves.values())}
     facts = {"model": model_key(fitted.model), "dataset": dataset_key(dataset)}
     bundle = join(
-        facts | {"made": fitted.facts, "held_out": results.figures},
+        facts | {"made": fitted.facts, "held_out": results.pack()},
         {"gallery": Bundle({}, gallery), "curves": join({"names": list(fitted.curves)}, curves)},
     )
     return Record(Bundle(bundle.facts, bundle.arrays | {"boxes": found}))

@@ -14,6 +14,7 @@ from prcnn_jax.core import boxes
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.files import atomic
 from prcnn_jax.core.images import View
+from prcnn_jax.core.own_files import OVERLAY_MARK, OVERLAY_SUFFIX, is_overlay
 from prcnn_jax.core.records import Box
 from prcnn_jax.report import style
 from prcnn_jax.report.growing import require_writable
@@ -21,8 +22,7 @@ from prcnn_jax.report.wording import printable
 
 Pixels = UInt8[np.ndarray, "height width 3"]
 
-OVERLAY_SUFFIX = ".boxes.jpg"
-_OVERLAY_MARK = b"prcnn_jax overlay"
+OVERLAY_SIDE = 1000
 _NAME_BYTES = 200  # File systems allow 255.
 _SHEET_GAP = 8
 
@@ -104,15 +104,7 @@ class OverlayFolder:
     def save(self, photo: Path, pixels: Pixels) -> None:
         with atomic(self._targets[photo]) as temporary:
             picture = Image.fromarray(pixels)
-            picture.save(temporary, "JPEG", quality=90, subsampling=0, comment=_OVERLAY_MARK)
-
-
-def is_overlay(path: Path) -> bool:
-    """Whether `OverlayFolder` wrote this file, by its name and the comment in its header."""
-    if not (path.name.endswith(OVERLAY_SUFFIX) and path.is_file()):
-        return False
-    with path.open("rb") as file:
-        return _OVERLAY_MARK in file.read(128)
+            picture.save(temporary, "JPEG", quality=90, subsampling=0, comment=OVERLAY_MARK)
 
 
 def _shortened(name: str) -> str:

@@ -9,8 +9,7 @@ from filelock import FileLock, Timeout
 
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.files import PARTIAL_SUFFIX, remove
-
-_MARKER = ".prcnn-run"
+from prcnn_jax.core.own_files import RUN_MARKER, is_run
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class RunFolder:
 
     @property
     def is_run(self) -> bool:
-        return (self.root / _MARKER).exists()
+        return is_run(self.root)
 
     @contextmanager
     def claimed(self, *others: Path) -> Iterator[None]:
@@ -58,8 +57,8 @@ class RunFolder:
             )
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            (self.root / _MARKER).touch()
-            lock = FileLock(self.root / f"{_MARKER}.lock", timeout=0).acquire()
+            (self.root / RUN_MARKER).touch()
+            lock = FileLock(self.root / f"{RUN_MARKER}.lock", timeout=0).acquire()
         except Timeout:
             raise InputError(
                 f"{self.root} is in use by another prcnn process. Wait, or choose another --out."

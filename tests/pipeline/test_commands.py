@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import prcnn_jax as prcnn
+from prcnn_jax.data.folders import find_photos
 from prcnn_jax.storage.bundle import read_bundle
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
@@ -36,6 +37,10 @@ def test_check_summarises_and_draws(shell, drawn, tmp_path):
     printed = shell("check", drawn, "--draw", tmp_path, "--sample", 3)
     assert "red-crowned" in printed
     assert len(list(tmp_path.glob("*.jpg"))) == 3
+    (tmp_path / "run/experiments").mkdir(parents=True)
+    (tmp_path / "run/.prcnn-run").touch()
+    (tmp_path / "run/experiments/plot.png").touch()
+    assert find_photos([tmp_path]) == [], "its own pictures are never taken for photos"
 
 
 def with_proposals_of(paper, folder):

@@ -109,8 +109,10 @@ def test_class_folders_borrow_a_finder_and_the_model_learns_from_all(
     assert len(model.seen) == results["cross_validated"]["accuracy"]["count"] == 27
     assert results["cross_validated"]["accuracy"]["value"] > 0.55
     assert model.finder.network is model.networks[0]
-    held_out = prcnn.evaluate(prcnn.load_model(tmp_path / "run"), class_folders, tmp_path / "run")
-    assert held_out["accuracy"] == results["accuracy"]
+    stored = prcnn.load_model(tmp_path / "run")
+    prcnn.evaluate(stored, class_folders, tmp_path / "again", trained_in=tmp_path / "run")
+    held_out = json.loads((tmp_path / "again/results.json").read_text())
+    assert (held_out["accuracy"], held_out["finder"]) == (results["accuracy"], "reused")
 
 
 def test_without_boxes_or_a_finder_the_whole_photo_is_classified(paper, class_folders, tmp_path):
@@ -146,3 +148,23 @@ def test_one_class_is_refused(paper, tmp_path):
     dataset = dataclasses.replace(paper.dataset, examples=paper.dataset.split("train")[:3])
     with pytest.raises(prcnn.InputError, match="at least two"):
         prcnn.train(dataset, tmp_path, paper.config)
+
+
+def test_a_reused_finder_is_not_scored_on_its_own_training_photos(paper, tmp_path):
+    def swapped(example):
+        return dataclasses.replace(example, split="test" if example.split == "train" else "train")
+
+    dataset = dataclasses.replace(
+        paper.dataset, examples=tuple(map(swapped, paper.dataset.examples))
+    )
+    with prcnn.Study.open(tmp_path) as study:
+        _, results = study.run(dataset, paper.config.set(["finetune.steps=0"]), paper.run, False)
+    assert results["accuracy"]["box_unknown"]["count"] == len(paper.model.seen)
+    assert results["pcp"] == {}
+
+
+def test_a_shortened_list_of_classes_is_damage(copy):
+    manifest = json.loads((copy / "model/model.json").read_text())
+    (copy / "model/model.json").write_text(json.dumps(manifest | {"classes": ["a", "b"]}))
+    with pytest.raises(prcnn.InputError, match="2 names for 3 classes"):
+        prcnn.load_model(copy)

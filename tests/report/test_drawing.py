@@ -7,8 +7,9 @@ from PIL import Image, ImageColor
 
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.images import View
+from prcnn_jax.core.own_files import is_overlay
 from prcnn_jax.report import style
-from prcnn_jax.report.drawing import OverlayFolder, contact_sheet, is_overlay, overlay
+from prcnn_jax.report.drawing import OverlayFolder, contact_sheet, overlay
 
 FIRST, SECOND = map(ImageColor.getrgb, style.ON_PHOTOS[:2])
 

@@ -105,7 +105,7 @@ def _untrained_model(config: Config, network: ViT, rng: np.random.Generator) -> 
     classifier, _ = fit_classifier(
         features, present, labels, labels, _CLASSES, config.classifier, config.seed
     )
-    finder = Finder(config, _PARTS, network, head, prior)
+    finder = Finder(config, _PARTS, frozenset(), network, head, prior)
     return Model(config, tuple(map(str, labels)), frozenset(), finder, (network,), classifier, {})
 
 
