@@ -35,7 +35,7 @@ def birds(birds20):
 
 @pytest.fixture(scope="module")
 def four_species(birds):
-    return few(birds, [0, 6, 12, 18], 4, 4)
+    return few(birds, [3, 7, 11, 12], 4, 4)  # A cormorant, a crow, a cuckoo, a flycatcher
 
 
 @pytest.fixture(scope="module")

@@ -18,11 +18,12 @@ from .harness import Case, Options, Target, close, torch_variants
 def cases(options: Options) -> Iterator[Case]:
     with alexnets.random_alexnet() as (model, config):
         network = load_backbone(config, Progress(quiet=True))
-    crops = [(count, alexnets.CROP) for count in ((16, 128) if options.on_cpu else (64, 1024))]
+    crops = [(count, alexnets.CROP) for count in ((64,) if options.on_cpu else (64, 1024))]
     for dtype in alexnets.precisions(options):
         ours = jax.device_put(network.with_dtype(dtype))
         theirs = alexnets.channels_last(model, options, dtype).eval().requires_grad_(False)
-        for count, side in [(2, alexnets.CROP)] if options.quick else [*crops, (1, 1400)]:
+        more = [(8, alexnets.CROP), (1, 1400)] if dtype == alexnets.precisions(options)[0] else []
+        for count, side in [(2, alexnets.CROP)] if options.quick else [*crops, *more]:
             yield _case(ours, theirs, count, side, dtype, options)
 
 

@@ -25,16 +25,16 @@ _CLASSES = 200
 
 
 def cases(options: Options) -> Iterator[Case]:
-    steps, epoch_steps = (4, 8) if options.on_cpu else (16, 48)
+    steps, epoch_steps = (2, 6) if options.on_cpu else (16, 48)
     with alexnets.random_alexnet() as (model, config):
         dtypes = alexnets.precisions(options)
-        for dtype in dtypes:
-            for batch in (2,) if options.quick else (32, 128):
-                yield _Contest(
-                    model, config, batch, 2 if options.quick else steps, dtype, options
-                ).steps()
-        if not options.quick:
-            yield _Contest(model, config, 128, epoch_steps, dtypes[0], options).epoch()
+        if options.quick:
+            yield _Contest(model, config, 2, 2, dtypes[0], options).steps()
+            return
+        for batch, dtype in [*((32, dtype) for dtype in dtypes), (128, dtypes[0])]:
+            yield _Contest(model, config, batch, steps, dtype, options).steps()
+        batch = 32 if options.on_cpu else 128
+        yield _Contest(model, config, batch, epoch_steps, dtypes[0], options).epoch()
 
 
 class _Contest:
