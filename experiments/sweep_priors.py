@@ -1,5 +1,6 @@
 """The prior's weight alpha and the neighbour count K, by cross-validation on training photos."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,11 +14,7 @@ from prcnn_jax.pipeline.study import training_folds
 from prcnn_jax.report.plots import Panel, line_chart
 
 ALPHAS = (0.0, 0.03, 0.1, 0.3, 1.0)
-SWEEPS: dict[str, tuple[str, str, tuple[float, ...]]] = {
-    "alpha under mg": ("mg", "alpha", ALPHAS),
-    "alpha under np": ("np", "alpha", ALPHAS),
-    "K under np": ("np", "neighbours", (5, 10, 20, 40, 80)),
-}
+NEIGHBOURS = (5, 10, 20, 40, 80)
 
 
 def main(
@@ -27,11 +24,18 @@ def main(
     settings: o.Settings = None,
     weights: o.Weights = None,
     folds: Annotated[int, Option(min=2, help="Each fold trains the detectors once.")] = 2,
+    alpha: Annotated[list[float] | None, Option(min=0, help="A value to try. Repeatable.")] = None,
+    k: Annotated[list[int] | None, Option(min=1, help="A value to try. Repeatable.")] = None,
     platform: o.Platform = None,
     devices: o.DeviceCount = None,
 ) -> None:
     """Held-out PCP for each value, into RUN/experiments/sweep_priors.md and .png."""
     config = o.configure(recipe, settings, weights)
+    sweeps: dict[str, tuple[str, str, Sequence[float]]] = {
+        "alpha under mg": ("mg", "alpha", alpha or ALPHAS),
+        "alpha under np": ("np", "alpha", alpha or ALPHAS),
+        "K under np": ("np", "neighbours", k or NEIGHBOURS),
+    }
     with study_of(data, out, [config], platform, devices) as (study, dataset):
         splits = training_folds(dataset, folds, config.seed)
 
@@ -41,7 +45,7 @@ def main(
 
         figures = {
             title: {v: held_out({"search.prior": prior, f"search.{name}": v}) for v in values}
-            for title, (prior, name, values) in SWEEPS.items()
+            for title, (prior, name, values) in sweeps.items()
         }
     panels, tables = [], []
     for title, by_value in figures.items():

@@ -1,5 +1,4 @@
 import json
-import resource
 import shutil
 import signal
 import socket
@@ -56,10 +55,9 @@ def test_a_run_that_is_stopped_in_every_way_resumes_to_the_same_model(
     run = with_proposals_of(paper, tmp_path)
     command = ["train", drawn, "--out", run, *paper.options]
 
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
-
-    assert "Make room" in shell(*command, status=2, preexec_fn=small_disk)
+    small_disk = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (300_000, 300_000))"
+    program = ("-c", f"{small_disk}; import prcnn_jax.__main__")
+    assert "Make room" in shell(*command, status=2, program=program)
     for stage, how, status in [("SVMs 0", signal.SIGINT, 130), ("head crops", signal.SIGKILL, -9)]:
         process = start(*command)
         next(line for line in process.stdout if stage in line)
@@ -105,7 +103,7 @@ def test_the_experiments_share_a_runs_cache(paper, drawn, shell, tmp_path):
     assert tables["fine-tuned"]["np"]["accuracy"] == paper.results["accuracy"]
     assert tables["frozen"]["np"]["pcp"] == paper.results["pcp"]
 
-    shell(*options, program=[EXPERIMENTS / "sweep_priors.py"])
+    shell(*options, "--alpha=0", "--alpha=0.1", "--k=20", program=[EXPERIMENTS / "sweep_priors.py"])
     sweep = json.loads((run / "experiments/sweep_priors.json").read_text())
     assert sweep["alpha under mg"]["0.0"] == sweep["alpha under np"]["0.0"]
     assert sweep["K under np"]["20"]["head"]["count"] == len(paper.dataset.split("train"))
