@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from prcnn_jax.core import boxes
@@ -111,16 +112,15 @@ def _propose(head: ProposalHead, photo: WindowFeatures) -> Windows:
     return Windows(windows, log_scores, found.log_absent[1:], found.presence[0], None)
 
 
-def with_root(windows: Windows, root: Float[Array, "4"], descriptor: Float[Array, " d"]) -> Windows:
-    """The object's box is given: it becomes the only root, and only parts are searched."""
-    log_scores = jnp.pad(windows.log_scores, ((0, 0), (0, 1)), constant_values=-jnp.inf)
-    return Windows(
-        jnp.concatenate([windows.boxes, root[None]]),
-        log_scores.at[0].set(-jnp.inf).at[0, -1].set(0.0),
-        windows.log_absent,
-        jnp.ones_like(windows.presence),
-        descriptor,
-    )
+def with_root(windows: Windows, root: np.ndarray, descriptor: np.ndarray) -> Windows:
+    """The object's box is given: it becomes the only root, and only parts are searched.
+
+    This is host code. Compiled together with the `box` search, JAX 0.10's CPU backend got it wrong.
+    """
+    log_scores = np.pad(windows.log_scores, ((0, 0), (0, 1)), constant_values=-np.inf)
+    log_scores[0, :-1], log_scores[0, -1] = -np.inf, 0
+    candidates = np.concatenate([windows.boxes, root[None]])
+    return Windows(candidates, log_scores, windows.log_absent, np.float32(1), descriptor)
 
 
 def choose(finder: Finder, windows: Windows) -> Located:

@@ -102,16 +102,17 @@ def search(
 ) -> tuple[Float[np.ndarray, "n slots 4"], Float[np.ndarray, " n"]]:
     """The boxes found, in the originals' pixels, and how likely each photo is to hold an animal."""
     name = f"search, box {'given' if box_given else 'unknown'}"
-    function, count = _search_parts if box_given else _search, len(scored.sights)
-    ready = _prepared(job, finder)[1]
+    ready, count = _prepared(job, finder)[1], len(scored.sights)
 
-    def load(i: int) -> Columns:
-        return {column: rows[i] for column, rows in scored.columns.items()}
+    def load(i: int) -> Windows:
+        row = {column: rows[i] for column, rows in scored.columns.items()}
+        windows = Windows(*(row[field] for field in Windows._fields))
+        return with_root(windows, row["root"], row["root_descriptor"]) if box_given else windows
 
     found = job.cache.rows(
         name,
-        (name, scored.key, finder.config.search, finder.prior),
-        lambda: job.run(name, function, ready, load, count, _SEARCH_COST),
+        ("search", box_given, scored.key, finder.config.search, finder.prior),
+        lambda: job.run(name, _search, ready, load, count, _SEARCH_COST),
     )
     places = zip(found["boxes"], scored.columns["frame"], scored.sights, strict=True)
     originals = [to_original(box, frame, sight.region) for box, frame, sight in places]
@@ -132,14 +133,5 @@ def _score(finder: Finder, batch: Any) -> Columns:
     return jax.vmap(one, axis_name=PHOTOS)(*batch)
 
 
-def _windows(batch: Any) -> Windows:
-    return Windows(*(batch[name] for name in Windows._fields))
-
-
-def _search(finder: Finder, batch: Any) -> Columns:
-    return choose(finder, _windows(batch))._asdict()
-
-
-def _search_parts(finder: Finder, batch: Any) -> Columns:
-    given = jax.vmap(with_root)(_windows(batch), batch["root"], batch["root_descriptor"])
-    return choose(finder, given)._asdict()
+def _search(finder: Finder, windows: Windows) -> Columns:
+    return choose(finder, windows)._asdict()
