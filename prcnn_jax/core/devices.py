@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,10 @@ class Devices:
             each = min(each, 1 << (max(1, -(-items // self.count)) - 1).bit_length())
         return each * self.count
 
+    def as_default(self) -> AbstractContextManager[None]:
+        """Work that is not spread runs on the first of these, though the machine has better."""
+        return jax.default_device(self.local[0])
+
     def own_rows(self, rows: np.ndarray) -> np.ndarray:
         """This host's share of a global batch."""
         return np.split(rows, jax.process_count())[jax.process_index()]
@@ -107,7 +112,12 @@ class Devices:
         The call returns at once; `collect` waits for its result.
         """
         mapped = _pmap(function, tuple(self.local))
-        return lambda shared, batch: mapped(shared, self._divided(batch))
+
+        def run(shared: Any, batch: Any) -> Any:
+            with self.as_default():
+                return mapped(shared, self._divided(batch))
+
+        return run
 
     def in_lockstep(self, function: Callable[[Any, Any, Any], Any]) -> Any:
         """Run `function(state, shared, batch)` on the devices of all hosts together.
@@ -143,6 +153,12 @@ class Devices:
     def _divided(self, rows: Any) -> Any:
         shards = len(self.local)
         return jax.tree.map(lambda x: x.reshape(shards, len(x) // shards, *x.shape[1:]), rows)
+
+
+def current_platform() -> str:
+    """Where the work being traced will run, for kernels that take another form there."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return str(getattr(chosen, "platform", chosen) or jax.default_backend())
 
 
 def sum_over_devices(tree: Any) -> Any:

@@ -1,5 +1,6 @@
 """The records that pass between layers. Boxes are in the upright original's pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -39,6 +40,14 @@ class Example:
     split: Split
     group: str | None = None
     """A burst or a site: examples of one group are never split apart."""
+
+
+def by_photo(examples: Sequence[Example]) -> dict[Photo, list[int]]:
+    """The numbers of each photo's examples."""
+    rows: dict[Photo, list[int]] = {}
+    for row, example in enumerate(examples):
+        rows.setdefault(example.photo, []).append(row)
+    return rows
 
 
 @dataclass(frozen=True)

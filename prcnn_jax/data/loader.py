@@ -20,6 +20,11 @@ Feed = Callable[[Callable[[int], Any], Int[np.ndarray, "batches rows"]], Iterabl
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def batch_plan(count: int, size: int) -> Int[np.ndarray, "batches size"]:
+    """The item numbers of equal batches. The last item fills the last batch."""
+    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
+
+
 @functools.cache
 def import_tensorflow() -> Any:
     """TensorFlow takes seconds to import and would claim the accelerator, so it comes late."""

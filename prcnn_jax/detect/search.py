@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from prcnn_jax.core.devices import current_platform
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.detect.priors import MixturePrior
 from prcnn_jax.detect.search_inputs import Inputs, checked, problems
@@ -59,12 +60,8 @@ def search(
         absent: [B, P] log scores of each part being absent, which then has index -1.
     """
     inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)
-    if jax.default_backend() != "cpu":
-        return _jitted(inputs, bool(prune), ACCELERATOR_PLAN)
-    # Inside a caller's jit, even a constant that is put on a device becomes a tracer.
-    inputs = inputs._replace(alpha=jax.device_put(inputs.alpha))
-    nested = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(inputs))
-    return (_jitted if nested else _jitted_wide)(inputs, bool(prune), CPU_PLAN)
+    plan = CPU_PLAN if current_platform() == "cpu" else ACCELERATOR_PLAN
+    return _jitted(inputs, bool(prune), plan)
 
 
 def search_all_triples(
@@ -103,12 +100,6 @@ def _search(inputs: Inputs, prune: bool, plan: Plan) -> Found:
 
 
 _jitted = jax.jit(_search, static_argnames=("prune", "plan"))
-# XLA uses half of an AVX-512 register unless asked, and only an outermost jit may ask.
-_jitted_wide = jax.jit(
-    _search,
-    static_argnames=("prune", "plan"),
-    compiler_options={"xla_cpu_prefer_vector_width": 512},
-)
 
 
 def _full_budget(problem: Problem) -> Budget:

@@ -1,5 +1,6 @@
 """Checking the search's arguments, and putting them in the form that its kernels take."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -36,9 +37,10 @@ def checked(
         raise InputError("search: log_scores needs a first row of scores for the root.")
     if windows > MAX_WINDOWS:
         raise InputError(f"search: {windows:,} windows an image; keep at most {MAX_WINDOWS:,}.")
-    valid = np.ones((images, windows), bool) if valid is None else _array(valid, bool)
+    constant = np.full if isinstance(boxes, jax.core.Tracer) else _kept_on_device
+    valid = constant((images, windows), True, bool) if valid is None else _array(valid, bool)
     _shape("valid", valid, images, windows)
-    absent = _array(np.full((images, slots - 1), -np.inf) if absent is None else absent)
+    absent = constant((images, slots - 1), -np.inf, "f4") if absent is None else _array(absent)
     _shape("absent", absent, images, slots - 1)
     alpha, epsilon = _array(alpha), _array(epsilon)
     _shape("alpha", alpha)
@@ -48,6 +50,9 @@ def checked(
     if isinstance(epsilon, np.ndarray) and np.isnan(epsilon):
         raise InputError("search: epsilon must be a distance, or inf for no constraint.")
     mixture = None if prior is None else _checked_prior(prior, images, slots - 1)
+    alpha, epsilon = (
+        constant((), float(x), "f4") if isinstance(x, np.ndarray) else x for x in (alpha, epsilon)
+    )
     return Inputs(boxes, log_scores, mixture, alpha, epsilon, valid, absent)
 
 
@@ -93,6 +98,13 @@ def _checked_prior(prior: Any, images: int, parts: int) -> Mixture:
                 "definite. Add a little to their diagonals."
             )
     return Mixture(weights, means, covariances)
+
+
+@functools.lru_cache(maxsize=32)
+def _kept_on_device(shape: tuple[int, ...], value: float | bool, dtype: Any) -> jax.Array:
+    """Sending a few numbers to a GPU takes longer than searching a photo there."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.full(shape, value, dtype))
 
 
 def _array(value: Any, dtype: Any = np.float32) -> Any:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
+from prcnn_jax.core.devices import current_platform
 from prcnn_jax.core.settings.networks import Layer
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.nets.backbone import Backbone
@@ -19,8 +20,7 @@ from prcnn_jax.ops.warp import with_context
 # Settings may be passed to a compiled function; a change compiles it again.
 jax.tree_util.register_static(Config)
 
-_WARPS_AT_ONCE = {"cpu": 16, "default": 256}
-
+_WARPS_AT_ONCE = {"cpu": 16, "gpu": 256, "tpu": 256}
 
 PHOTOS = "photos"
 """The name of the batch's axis under `vmap`."""
@@ -81,7 +81,7 @@ class WindowFeatures:
             return self.network.embed(self.canvas.cut(chunk, side, self.network, False), layer)
 
         count = len(regions)
-        at_once = min(count, _WARPS_AT_ONCE.get(jax.default_backend(), _WARPS_AT_ONCE["default"]))
+        at_once = min(count, _WARPS_AT_ONCE[current_platform()])
         chunks = jnp.pad(regions, ((0, -count % at_once), (0, 0))).reshape(-1, at_once, 4)
         features = jax.lax.map(embed, chunks)
         return features.reshape(-1, features.shape[-1])[:count]

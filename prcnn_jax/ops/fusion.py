@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from prcnn_jax.core.devices import current_platform
+
 
 def stored(arrays: Any) -> Any:
     """The same arrays, computed once and written to memory before they are used.
@@ -13,7 +15,7 @@ def stored(arrays: Any) -> Any:
     vector instructions. That compiler drops optimisation barriers before it fuses, but it does
     not fuse across a branch.
     """
-    if jax.default_backend() != "cpu":
+    if current_platform() != "cpu":
         return arrays
     always = jax.lax.optimization_barrier(jnp.asarray(True))
     return jax.lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), arrays)

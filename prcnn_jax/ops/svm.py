@@ -30,12 +30,11 @@ def fit_svm(
     features: Float[Array | np.ndarray, "n d"],
     targets: Real[Array | np.ndarray, "_ k"],
     c: float | int,
-    start: LinearSVM | None = None,
 ) -> LinearSVM:
     """Fit one SVM for each column of `targets`; the result holds NumPy arrays.
 
     A target is the row's sign times its weight, so 0 leaves the row out of that column.
-    `features` may be float16. `start`, a fit to similar rows, shortens the work on many rows.
+    `features` may be float16.
     """
     (rows, width), columns = features.shape, targets.shape[1]
     if len(targets) != rows or rows == 0:
@@ -44,13 +43,10 @@ def fit_svm(
             f"got {len(targets)} and {rows}."
         )
     costs = np.asarray(targets, np.float32) * np.float32(c)
-    if rows < width and rows <= _GRAM_ROWS_PER_COLUMN * columns:
-        solution, converged = jax.device_get(solve_dual(features, costs))
-    else:
-        first = np.zeros((width + 1, columns), np.float32)
-        if start is not None:
-            first[:-1], first[-1] = start.weights, start.bias
-        solution, converged = jax.device_get(solve_primal(features, costs, first))
+    few_rows = rows < width and rows <= _GRAM_ROWS_PER_COLUMN * columns
+    solution, converged = jax.device_get(
+        (solve_dual if few_rows else solve_primal)(features, costs)
+    )
     if not np.isfinite(solution).all():
         raise InputError(
             "The SVM's features hold NaN or infinite values. If a network was fine-tuned, "

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from prcnn_jax.core.devices import current_platform
+
 _TOLERANCE = 3e-3
 _MAX_NEWTON_STEPS = 200
 _MAX_CG_STEPS = 100
@@ -22,13 +24,13 @@ _ACCELERATOR_BLOCK_VALUES = 1 << 26
 @jax.jit
 @jax.default_matmul_precision("highest")
 def solve_primal(
-    features: Float[Array, "n d"], costs: Float[Array, "n k"], start: Float[Array, "d+1 k"]
+    features: Float[Array, "n d"], costs: Float[Array, "n k"]
 ) -> tuple[Float[Array, "d+1 k"], Bool[Array, " k"]]:
     """Weights with the bias as their last row, and which columns converged.
 
     `costs` is each row's sign times its cost.
     """
-    values = _CPU_BLOCK_VALUES if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_VALUES
+    values = _CPU_BLOCK_VALUES if current_platform() == "cpu" else _ACCELERATOR_BLOCK_VALUES
     block = min(len(features), max(values // features.shape[1], costs.shape[1], 16))
     signs = jnp.sign(costs)
 
@@ -62,10 +64,11 @@ def solve_primal(
         length = jax.lax.fori_loop(0, _LINE_SEARCH_STEPS, refine, jnp.ones_like(weights[0]))
         return count + 1, weights + length * direction, scores + length * change, converged
 
+    start = jnp.zeros((features.shape[1] + 1, costs.shape[1]))
     _, weights, scores, converged = jax.lax.while_loop(
         lambda s: (s[0] < _MAX_NEWTON_STEPS) & ~s[3].all() & jnp.isfinite(s[2]).all(),
         step,
-        (0, start, _scores(features, start, block), jnp.zeros(costs.shape[1], bool)),
+        (0, start, jnp.zeros_like(costs), jnp.zeros(costs.shape[1], bool)),
     )
     return jnp.where(jnp.isfinite(scores).all(), weights, jnp.nan), converged
 

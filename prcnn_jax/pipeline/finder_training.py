@@ -12,7 +12,7 @@ import numpy as np
 from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.images import read_view
-from prcnn_jax.core.records import Example
+from prcnn_jax.core.records import Example, by_photo
 from prcnn_jax.data.loader import unstack
 from prcnn_jax.detect import mining, priors, windows
 from prcnn_jax.detect.windows import Detectors
@@ -75,11 +75,9 @@ def train_finder(
 
 def _with_neighbours(examples: Sequence[Example]) -> np.ndarray:
     true = np.stack([boxes.stack(example.boxes) for example in examples])
-    by_photo: dict[Any, list[int]] = {}
-    for i, example in enumerate(examples):
-        by_photo.setdefault(example.photo.path, []).append(i)
-    objects = np.zeros((len(true), max(map(len, by_photo.values())), *true.shape[1:]), np.float32)
-    for animals in by_photo.values():
+    photos = by_photo(examples).values()
+    objects = np.zeros((len(true), max(map(len, photos)), *true.shape[1:]), np.float32)
+    for animals in photos:
         for turn, i in enumerate(animals):
             objects[i, : len(animals)] = true[np.roll(animals, -turn)]
     return objects

@@ -13,7 +13,7 @@ from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.files import atomic
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.data.loader import Feed, tf_batches
+from prcnn_jax.data.loader import Feed, batch_plan, tf_batches
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.nets.backbone import Backbone
 from prcnn_jax.nets.load import load_backbone
@@ -91,7 +91,7 @@ class Job:
         """
         devices = self.devices
         size = batch_size(devices, crops_each, count)
-        plan = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+        plan = batch_plan(count, size)
         step, shared = devices.spread(function), devices.replicate(shared)
         with self.progress.stage(name, count, unit) as meter:
             batches = meter.waiting_on(self.feed(load, devices.own_rows(plan.T).T))
@@ -135,12 +135,9 @@ def open_job(
     also_writes: Sequence[Path] = (),
 ) -> Iterator[Job]:
     """Claim the run folder `out`, and keep its cache."""
-    run, devices, progress = (
-        RunFolder(Path(out)),
-        devices or Devices.select(),
-        progress or Progress(),
-    )
-    with run.claimed(*also_writes) if devices.is_writer else nullcontext():
+    run, progress = RunFolder(Path(out)), progress or Progress()
+    devices = devices or Devices.select()
+    with run.claimed(*also_writes) if devices.is_writer else nullcontext(), devices.as_default():
         devices.agree(True)
         progress.say(f"Using {devices.name}")
         yield Job(devices, progress, Cache(run.cache, devices, progress), feed)

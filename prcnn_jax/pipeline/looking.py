@@ -80,11 +80,13 @@ class Looker:
         return [*sights.tiles(frame), sights.region_around(look.found[0], frame, self._config)]
 
     def _closer(self, look: Look) -> list[Box]:
-        wanted = sights.region_around(look.found[0], look.photo_frame, self._config)
+        frame = look.photo_frame
+        if look.answer.presence < PRESENT or not sights.is_large(frame, self._config):
+            return []
+        wanted = sights.region_around(look.found[0], frame, self._config)
         same = boxes.iou(np.array(wanted), np.array(look.view.region)) >= _SAME_REGION
         # The whole photo has been looked at already.
-        done = same or wanted == look.photo_frame or look.answer.presence < PRESENT
-        return [] if done else [wanted]
+        return [] if same or wanted == frame else [wanted]
 
     def _again(
         self, batch: list[Look | PhotoError], regions: Callable[[Look], list[Box]]

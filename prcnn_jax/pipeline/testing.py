@@ -1,14 +1,16 @@
 """A model's answers on test examples, under every condition that the data allows."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from prcnn_jax.classify import Classifier, Verdict, classify, crop_boxes
 from prcnn_jax.core import boxes
-from prcnn_jax.core.records import OBJECT, Dataset, Example, Photo
+from prcnn_jax.core.records import OBJECT, Dataset, Example, Photo, by_photo
+from prcnn_jax.data.loader import batch_plan
 from prcnn_jax.metrics import Outcome
 from prcnn_jax.model.finder import PRESENT, Finder
 from prcnn_jax.model.model import Model, status
@@ -39,7 +41,7 @@ def localise(
     job: Job, finder: Finder, dataset: Dataset, examples: Sequence[Example]
 ) -> Localisation:
     """Find each photo's most prominent animal, and match it to a true one."""
-    animals = _by_photo(examples)
+    animals = _animals(examples)
     roots = boxes.stack([group[0].boxes[0] for group in animals.values()])
     scored = locating.score(job, finder, locating.found_sights(job, finder, list(animals)), roots)
     found, presence = locating.search(job, finder, scored, box_given=False)
@@ -60,79 +62,96 @@ def answer(
 
     `boxes_given` adds the conditions that hand the model true boxes.
     """
-    config, finder = model.config, model.finder
+    if model.finder is None:
+        matched = [own[0] for own in _animals(examples).values()]
+        return matched, _on_whole_photos(job, model, dataset, matched)
+    located = localise(job, model.finder, dataset, examples)
+    outcome = _on_whole_photos(job, model, dataset, located.examples)
+    regions = crop_boxes(located.found, model.config)
+    described = _features(job, model, "crops, box unknown", located.scored.sights, regions)
+    verdicts = _judge(model, "box_unknown", described, located.found)
+    found = {"box_unknown": located.reported}
+    if boxes_given and dataset.has_boxes:
+        found["box_given"], helped = _with_true_boxes(job, model, dataset, located)
+        verdicts |= helped
+    probabilities = {name: np.asarray(verdict.probabilities) for name, verdict in verdicts.items()}
+    return located.examples, dataclasses.replace(
+        outcome,
+        true_boxes=located.true,
+        probabilities=outcome.probabilities | probabilities,
+        found=found,
+        status=list(map(status, located.presence, verdicts["box_unknown"].sure)),
+        best_overlap=located.scored.best_overlap(located.true),
+    )
 
-    def features(
-        name: str, sights: Sequence[Sight], regions: np.ndarray, first: int = 0
-    ) -> np.ndarray:
-        networks = model.networks[first:][: regions.shape[1]] or model.networks
-        return cropping.features(job, f"test {name}", networks, config, sights, regions)
 
-    located = finder and localise(job, finder, dataset, examples)
-    matched = located.examples if located else [own[0] for own in _by_photo(examples).values()]
-    frames = boxes.stack([example.photo.frame for example in matched])[:, None]
-    whole = features("photos", [Sight(e.photo, e.photo.frame) for e in matched], frames)
-    baseline = _verdicts(model.whole_photo().classifier, whole, frames)
+def _on_whole_photos(job: Job, model: Model, dataset: Dataset, matched: list[Example]) -> Outcome:
+    sights = [Sight(example.photo, example.photo.frame) for example in matched]
+    frames = boxes.stack([sight.region for sight in sights])[:, None]
+    described = _features(job, model, "photos", sights, frames)
+    verdict = _verdicts(model.whole_photo().classifier, described, frames)
     numbers = {name: label for label, name in enumerate(model.classes)}
     labels = np.array([numbers.get(dataset.classes[example.label], -1) for example in matched])
-    probabilities: dict[str, Any] = dict.fromkeys(
-        ("box_unknown", "whole_photo"), baseline.probabilities
-    )
-    if not (finder and located):
-        statuses = [status(1.0, sure) for sure in baseline.sure]
-        none = np.zeros_like(frames)
-        return matched, Outcome(
-            model.classes, model.slots, labels, none, probabilities, {}, statuses
-        )
-
-    def judge(condition: str, described: np.ndarray, found: np.ndarray) -> Verdict:
-        verdict = _verdicts(model.classifier, described, found)
-        probabilities[condition] = verdict.probabilities
-        if OBJECT in model.comparisons and condition != "oracle":
-            alone = _verdicts(model.comparisons[OBJECT], described[:, :1], found[:, :1])
-            probabilities[f"object_{condition}"] = alone.probabilities
-        return verdict
-
-    true, found = located.true, {"box_unknown": located.reported}
-    described = features(
-        "crops, box unknown", located.scored.sights, crop_boxes(located.found, config)
-    )
-    sure = judge("box_unknown", described, located.found).sure
-    if boxes_given and dataset.has_boxes:
-        sights = locating.true_sights(matched, config)
-        described = oracle = features("crops, oracle", sights, crop_boxes(true, config))
-        if set(finder.parts) <= set(dataset.parts):
-            judge("oracle", oracle, true)
-        scored = locating.score(job, finder, sights, true[:, 0])
-        found["box_given"] = given = locating.search(job, finder, scored, box_given=True)[0]
-        given[:, 0] = true[:, 0]
-        if finder.parts:
-            parts = features("crops, box given", sights, crop_boxes(given, config)[:, 1:], first=1)
-            described = np.concatenate([oracle[:, :1], parts], axis=1)
-        judge("box_given", described, given)
-    statuses = list(map(status, located.presence, sure))
-    overlap = located.scored.best_overlap(true)
-    return matched, Outcome(
-        model.classes, model.slots, labels, true, probabilities, found, statuses, overlap
-    )
+    probabilities = dict.fromkeys(("box_unknown", "whole_photo"), np.asarray(verdict.probabilities))
+    statuses = [status(1.0, sure) for sure in verdict.sure]
+    return Outcome(model.classes, model.slots, labels, 0 * frames, probabilities, {}, statuses)
 
 
-def _by_photo(examples: Sequence[Example]) -> dict[Photo, list[Example]]:
+def _with_true_boxes(
+    job: Job, model: Model, dataset: Dataset, located: Localisation
+) -> tuple[np.ndarray, dict[str, Verdict]]:
+    """The boxes found when the object's is given, and the verdicts on those and on the truth."""
+    config, finder, true = model.config, model.finder, located.true
+    assert finder is not None
+    sights, verdicts = locating.true_sights(located.examples, config), {}
+    described = _features(job, model, "crops, oracle", sights, crop_boxes(true, config))
+    if set(finder.parts) <= set(dataset.parts):
+        verdicts["oracle"] = _verdicts(model.classifier, described, true)
+    scored = locating.score(job, finder, sights, true[:, 0])
+    given, _ = locating.search(job, finder, scored, box_given=True)
+    given[:, 0] = true[:, 0]
+    if finder.parts:
+        regions = crop_boxes(given, config)[:, 1:]
+        parts = _features(job, model, "crops, box given", sights, regions, first_slot=1)
+        described = np.concatenate([described[:, :1], parts], axis=1)
+    return given, verdicts | _judge(model, "box_given", described, given)
+
+
+def _features(
+    job: Job,
+    model: Model,
+    name: str,
+    sights: Sequence[Sight],
+    regions: np.ndarray,
+    first_slot: int = 0,
+) -> np.ndarray:
+    networks = model.networks[first_slot:][: regions.shape[1]] or model.networks
+    return cropping.features(job, f"test {name}", networks, model.config, sights, regions)
+
+
+def _judge(
+    model: Model, condition: str, features: np.ndarray, found: np.ndarray
+) -> dict[str, Verdict]:
+    """The model's verdict, and that on the object alone."""
+    verdicts = {condition: _verdicts(model.classifier, features, found)}
+    if alone := model.comparisons.get(OBJECT):
+        verdicts[f"object_{condition}"] = _verdicts(alone, features[:, :1], found[:, :1])
+    return verdicts
+
+
+def _animals(examples: Sequence[Example]) -> dict[Photo, list[Example]]:
     """Each photo's animals, largest first."""
-    animals: dict[Photo, list[Example]] = {example.photo: [] for example in examples}
     areas = boxes.area(boxes.stack([example.boxes[0] for example in examples]))
-    for i in np.argsort(-areas, kind="stable"):
-        animals[examples[i].photo].append(examples[i])
-    return animals
+    return {
+        photo: [examples[row] for row in sorted(rows, key=lambda row: -areas[row])]
+        for photo, rows in by_photo(examples).items()
+    }
 
 
 _classify = jax.jit(classify)
 
 
 def _verdicts(classifier: Classifier, features: np.ndarray, found: np.ndarray) -> Verdict:
-    count, held = len(features), jax.device_put(classifier)
-    chunks = np.minimum(np.arange(count + -count % _ROWS_AT_ONCE), count - 1).reshape(
-        -1, _ROWS_AT_ONCE
-    )
-    verdicts = [_classify(held, features[rows], boxes.present(found[rows])) for rows in chunks]
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *verdicts)
+    held, plan = jax.device_put(classifier), batch_plan(len(found), _ROWS_AT_ONCE)
+    verdicts = [_classify(held, features[rows], boxes.present(found[rows])) for rows in plan]
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(found)], *verdicts)

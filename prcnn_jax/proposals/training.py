@@ -14,7 +14,7 @@ from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.settings.learned import LearnedSettings
 from prcnn_jax.proposals.learned import Cells, ProposalHead, cell_centres, vote_on_edges
 
-_DILATIONS = (1, 2, 4)
+DILATIONS = (1, 2, 4)
 _PEAK_WIDTH = 0.15
 """The deviation of the scores' target about a box's centre, as a share of the box's side."""
 _BOX_WEIGHT = 4.0
@@ -36,7 +36,7 @@ def train_head(
     animals = 1 + np.flatnonzero(targets.any(axis=(0, 2, 3))).max(initial=0)
     targets = targets[:, :animals].astype(np.float32)
     head = ProposalHead.untrained(
-        *_channel_statistics(maps), targets.shape[2], settings.width, _DILATIONS, rng
+        *_channel_statistics(maps), targets.shape[2], settings.width, DILATIONS, rng
     )
     state, losses = _start(head, settings), []
     with progress.stage("Proposal head", settings.steps, "steps") as meter:

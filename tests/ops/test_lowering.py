@@ -32,7 +32,7 @@ KERNELS = {
         ([array(30, 30, 256), array(62, 62, 256)], array(2560, 4)),
     ),
     "decision": (decision, (LinearSVM(array(4096, 3), array(3), array(3, dtype=bool)), ROWS)),
-    "primal SVM": (solve_primal, (ROWS, array(5000, 3), array(4097, 3))),
+    "primal SVM": (solve_primal, (ROWS, array(5000, 3))),
     "dual SVM": (solve_dual, (ROWS, array(5000, 200))),
     "EM": (
         lambda rows, mask: fit_mixture(rows, mask, 4, 1e-4, jax.random.key(0)),

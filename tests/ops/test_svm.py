@@ -50,12 +50,6 @@ def test_half_precision_rows_that_are_weighted_or_left_out(shape):
     assert_close(fit_svm(features, targets, 0.001), scikit_learn(features, targets, 0.001))
 
 
-def test_a_warm_start_ends_at_the_same_place():
-    features, targets = problem(TALL)
-    start = fit_svm(*problem(TALL, seed=1), 0.01)
-    assert_close(fit_svm(features, targets, 0.01, start), scikit_learn(features, targets, 0.01))
-
-
 def test_copies_of_a_row_with_opposite_labels():
     features, targets = problem(WIDE)
     features[1::9] = features[::9]
@@ -90,7 +84,7 @@ def test_bad_input_is_refused(shape):
 
 
 def test_many_rows_need_little_memory_beyond_their_own():
-    shapes = [((60_000, 9216), "float16"), ((60_000, 3), "float32"), ((9217, 3), "float32")]
+    shapes = [((60_000, 9216), "float16"), ((60_000, 3), "float32")]
     compiled = solve_primal.lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
     memory = compiled.memory_analysis()
     share = 0.05 if jax.default_backend() == "cpu" else 0.6

@@ -24,6 +24,7 @@ from prcnn_jax.model.model import Answer, Model, recognise
 from prcnn_jax.nets.vit import PATCH, SHAPES, ViT
 from prcnn_jax.nets.vit_weights import import_vit
 from prcnn_jax.proposals.learned import ProposalHead
+from prcnn_jax.proposals.training import DILATIONS
 
 from . import predict_baselines
 from .harness import Case, Function, Options, Target, close, to_numpy, torch_variants
@@ -31,7 +32,6 @@ from .harness import Case, Function, Options, Target, close, to_numpy, torch_var
 _PARTS = ("head", "body")
 _CLASSES = 200
 _HEIGHT = 375
-_DILATIONS = (1, 2, 4)
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -94,7 +94,7 @@ def cases(options: Options) -> Iterator[Case]:
 def _untrained_model(config: Config, network: ViT, rng: np.random.Generator) -> Model:
     slots, width = 1 + len(_PARTS), network.shape.width
     plain = np.ones(width, np.float32)
-    head = ProposalHead.untrained(0 * plain, plain, slots, config.learned.width, _DILATIONS, rng)
+    head = ProposalHead.untrained(0 * plain, plain, slots, config.learned.width, DILATIONS, rng)
     true_boxes = np.array([[0, 0, 300, 200], [10, 10, 80, 70], [60, 40, 260, 180]])
     prior = fit_mixture_prior(
         true_boxes + rng.normal(0, 8, (100, slots, 4)), config.search.components, config.seed

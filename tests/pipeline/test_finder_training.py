@@ -1,0 +1,40 @@
+import jax
+import numpy as np
+import torch
+from torchvision.ops import box_iou
+
+import prcnn_jax as prcnn
+from prcnn_jax.core.progress import Progress
+from prcnn_jax.detect.windows import Detectors
+from prcnn_jax.model.canvas import Canvas
+from prcnn_jax.model.features import WindowFeatures
+from prcnn_jax.nets.load import load_backbone
+from prcnn_jax.pipeline.finder_training import _mine
+from tests.pipeline.conftest import PAPER
+
+WINDOWS, HARD = 3072, 16
+
+
+def test_mining_keeps_the_hardest_negatives_at_full_size():
+    random, config = np.random.default_rng(0), prcnn.Config().set(PAPER | {"features.scales": "2"})
+    network = load_backbone(config, Progress(quiet=True))
+    near = random.uniform(0, 60, (3 + WINDOWS, 2))
+    windows = np.float32(np.hstack([near, near + random.uniform(8, 36, near.shape)]))
+    pixels = random.integers(0, 256, (96, 96, 3), np.uint8)
+    canvas = Canvas(pixels, np.float32([0, 0, 96, 96]), np.float32(1), windows[3:])
+    features = np.asarray(
+        jax.jit(lambda c, w: WindowFeatures(network, config, c).of(w))(canvas, windows)
+    )
+    weights = random.standard_normal((features.shape[1], 3), np.float32)
+    detectors = Detectors(weights, -(features @ weights).mean(axis=0), np.zeros(3, np.float32))
+
+    batch = jax.tree.map(lambda x: np.array(x)[None], (canvas, windows[None, :3]))
+    rows, _ = jax.device_get(jax.jit(_mine)((config, network, detectors), batch))
+
+    negative = box_iou(torch.tensor(windows), torch.tensor(windows[:3])).amax(dim=1).numpy() <= 0.3
+    margins = np.where(negative[:, None], features @ weights + detectors.bias, -np.inf)
+    hardest = -np.sort(-margins, axis=0)[:HARD].T
+    picked = rows.identity.reshape(3, HARD)
+    np.testing.assert_allclose(np.take_along_axis(margins.T, picked, 1), hardest, atol=1e-2)
+    np.testing.assert_allclose(rows.features[0], features[picked.ravel()], rtol=1e-2, atol=1e-3)
+    assert (rows.targets == -1).all()
