@@ -11,9 +11,10 @@ from jaxtyping import Float
 from prcnn_jax.core import boxes
 from prcnn_jax.core.errors import PhotoError
 from prcnn_jax.core.images import inspect_photo
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.records import OBJECT, Photo, Split
-from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, counted, tidy
+from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, tidy
 
 _PHOTOS_A_TASK = 16
 _FARTHEST = 1e9

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.core.records import Box
 from prcnn_jax.data.coco_layout import photo_roots
 from prcnn_jax.data.locate import Locator
 from prcnn_jax.data.parts import PartOptions, Point, choose_rule
-from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, counted, read_bytes
+from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, read_bytes
 
 Entry = dict[str, Any]
 

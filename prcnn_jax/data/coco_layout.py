@@ -4,8 +4,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.phrases import listed
 from prcnn_jax.data.folders import entries
-from prcnn_jax.data.reading import listed, read_bytes, words
+from prcnn_jax.data.reading import read_bytes, words
 from prcnn_jax.data.split import split_named, split_within
 
 _PHOTO_FOLDERS = ("images", "image", "imgs", "data", "photos", "jpegimages")

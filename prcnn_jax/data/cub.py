@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.data.locate import Locator
 from prcnn_jax.data.parts import CUB_GROUPING, PartOptions, Point, choose_rule
-from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, counted, read_text
+from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, read_text
 
 _FORMS = {
     "images.txt": "<image id> <path>",

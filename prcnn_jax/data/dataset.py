@@ -7,6 +7,7 @@ from pathlib import Path
 
 from prcnn_jax.core import boxes
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.phrases import counted, listed
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.records import Dataset, Example
 from prcnn_jax.data import check, table
@@ -15,7 +16,7 @@ from prcnn_jax.data.coco_layout import find_coco_files
 from prcnn_jax.data.cub import is_cub, read_cub
 from prcnn_jax.data.folders import entries, read_folders
 from prcnn_jax.data.parts import PartOptions
-from prcnn_jax.data.reading import MAX_PARTS, Reading, counted, listed, tidy
+from prcnn_jax.data.reading import MAX_PARTS, Reading, tidy
 from prcnn_jax.data.split import given_splits, make_split
 
 _FORMS = (

@@ -7,7 +7,8 @@ from pathlib import Path
 from prcnn_jax.core import images
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.own_files import is_overlay, is_run
-from prcnn_jax.data.reading import Annotation, Reading, counted, listed
+from prcnn_jax.core.phrases import counted, listed
+from prcnn_jax.data.reading import Annotation, Reading
 from prcnn_jax.data.split import split_named
 
 _LITTER = frozenset(

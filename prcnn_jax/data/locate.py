@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from prcnn_jax.core.images import SUFFIXES
-from prcnn_jax.data.reading import Reading, counted, folded
+from prcnn_jax.core.phrases import counted
+from prcnn_jax.data.reading import Reading, folded
 
 
 class Locator:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prcnn_jax.core.errors import InputError, suggest
+from prcnn_jax.core.phrases import listed
 from prcnn_jax.core.records import OBJECT, Box
-from prcnn_jax.data.reading import Reading, listed, read_text, tidy, words
+from prcnn_jax.data.reading import Reading, read_text, tidy, words
 
 Point = tuple[float, float]
 Grouping = dict[str, list[str]]

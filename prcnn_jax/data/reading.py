@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.core.records import Box
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -102,11 +103,3 @@ def words(name: str) -> list[str]:
     """`L_EarBase` gives l, ear, base."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)", " ", tidy(name))
     return re.findall(r"[^\W_]+", folded(spaced))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun[-1] in "sx" else "s")
-
-
-def listed(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

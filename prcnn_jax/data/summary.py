@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.core.records import Dataset, Split
-from prcnn_jax.data.reading import counted
 
 _SPLITS: tuple[Split, ...] = ("train", "test")
 

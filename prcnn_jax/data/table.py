@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.phrases import listed
 from prcnn_jax.core.records import OBJECT
 from prcnn_jax.data.cells import decimal_mark, is_blank, parse_number
 from prcnn_jax.data.locate import Locator
-from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, listed, read_text, tidy, words
+from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, read_text, tidy, words
 
 SUFFIXES = (".csv", ".tsv")
 

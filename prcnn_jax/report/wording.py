@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.core.records import Prediction
 
 Rate = dict[str, Any]
@@ -66,10 +67,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def caption(prediction: Prediction) -> str:
     """An answer in one line, to stand under its picture."""
     if prediction.status not in ("ok", "unsure"):
@@ -82,7 +79,7 @@ def describe_data(results: dict[str, Any]) -> str:
     data = results["data"]
     parts = f"; parts: {', '.join(data['parts'])}" if data["parts"] else ""
     return (
-        f"{counted(data['classes'], 'class', 'classes')}, "
+        f"{counted(data['classes'], 'class')}, "
         f"{counted(data['train_photos'], 'training photo')}, "
         f"{counted(data['test_photos'], 'test photo')}{parts}"
     )

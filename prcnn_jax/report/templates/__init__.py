@@ -4,6 +4,7 @@ from base64 import b64encode
 
 import jinja2
 
+from prcnn_jax.core.phrases import counted
 from prcnn_jax.report import wording
 
 
@@ -24,5 +25,5 @@ environment.filters |= {
     "percent": wording.percent,
     "points": wording.points,
     "interval": wording.interval,
-    "counted": wording.counted,
+    "counted": counted,
 }
