@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
 
+KERNEL_TESTS = tests/ops tests/detect $(addprefix tests/nets/test_,layers.py alexnet.py vit.py finetune.py)
+
 .PHONY: install demo test lint benchmark gpu-check
 
 install: $(VENV)/installed
@@ -26,7 +28,7 @@ benchmark: $(VENV)/installed-test
 gpu-check: $(VENV)/installed-test
 	$(INSTALL) --editable ".[cuda]"
 	$(BIN)/python -c "from prcnn_jax import Devices; print(Devices.select('gpu').name)"
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest tests/ops tests/detect
+	JAX_DEFAULT_MATMUL_PRECISION=highest $(BIN)/pytest $(KERNEL_TESTS)
 	mkdir -p runs
 	$(BIN)/python tools/benchmark.py --platform gpu --json runs/benchmark-gpu.json
 

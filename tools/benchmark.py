@@ -6,6 +6,7 @@ Exits with 1 if a baseline's answer differs from ours. A missed target is only s
 import argparse
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"{path}: name a file in a folder that exists.")
 
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too.
     import jax
     from bench.harness import Options, measure
 

@@ -161,6 +161,12 @@ def current_platform() -> str:
     return str(getattr(chosen, "platform", chosen) or jax.default_backend())
 
 
+def on_recent_nvidia() -> bool:
+    """Whether that is an NVIDIA GPU with bfloat16."""
+    gpus = jax.local_devices(backend="gpu") if current_platform() == "gpu" else []
+    return any("cuda" in gpu.client.platform_version and _has_bfloat16(gpu) for gpu in gpus)
+
+
 def sum_over_devices(tree: Any) -> Any:
     """For functions that run under `Devices.in_lockstep`."""
     return jax.lax.psum(tree, AXIS)

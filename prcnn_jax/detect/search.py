@@ -1,6 +1,7 @@
 """The geometric search: the root and parts with the best product of scores and prior."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,14 @@ from prcnn_jax.core.devices import current_platform
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.detect.priors import MixturePrior
 from prcnn_jax.detect.search_inputs import Inputs, checked, problems
-from prcnn_jax.detect.search_pairs import Found, Problem, complete, or_none, part_scores
+from prcnn_jax.detect.search_pairs import (
+    Found,
+    Problem,
+    all_pair_totals,
+    complete,
+    or_none,
+    part_scores,
+)
 from prcnn_jax.detect.search_tiles import Budget, root_totals
 from prcnn_jax.ops.gaussians import log_density_bound
 
@@ -18,18 +26,8 @@ __all__ = ["Found", "search", "search_all_triples"]
 MAX_TRIPLES = 200**3
 _TRIAL_ROOTS = 4
 _ROUNDING = 1e-4
-
-
-class Plan(NamedTuple):
-    """How much work is done at once. It changes the speed and memory, never the answer."""
-
-    windows_at_once: int
-    tiles_per_step: int
-    pruned_tiles_per_step: int
-
-
-CPU_PLAN = Plan(windows_at_once=1, tiles_per_step=2048, pruned_tiles_per_step=512)
-ACCELERATOR_PLAN = Plan(windows_at_once=1 << 17, tiles_per_step=8192, pruned_tiles_per_step=2048)
+_TILES_A_STEP, _PRUNED_TILES_A_STEP = 2048, 512
+_WINDOWS_AT_ONCE = 1 << 19
 
 
 def search(
@@ -60,8 +58,7 @@ def search(
         absent: [B, P] log scores of each part being absent, which then has index -1.
     """
     inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)
-    plan = CPU_PLAN if current_platform() == "cpu" else ACCELERATOR_PLAN
-    return _jitted(inputs, bool(prune), plan)
+    return _search(inputs, bool(prune), current_platform() == "cpu")
 
 
 def search_all_triples(
@@ -84,22 +81,25 @@ def search_all_triples(
     return _search_all_triples(inputs)
 
 
-def _search(inputs: Inputs, prune: bool, plan: Plan) -> Found:
-    def solve(problem: Problem) -> Found:
-        totals = problem.scores[0]
-        if len(problem.absent) and prune:
-            totals = root_totals(problem, _pruning_budget(problem), plan.pruned_tiles_per_step)
-        elif len(problem.absent):
-            totals = root_totals(problem, _full_budget(problem), plan.tiles_per_step)
-        return complete(problem, totals.argmax())
+@functools.partial(jax.jit, static_argnames=("prune", "on_cpu"))
+def _search(inputs: Inputs, prune: bool, on_cpu: bool) -> Found:
+    def totals(problem: Problem) -> jax.Array:
+        if not len(problem.absent):
+            return problem.scores[0]
+        if not on_cpu:
+            return all_pair_totals(problem)
+        if prune:
+            return root_totals(problem, _pruning_budget(problem), _PRUNED_TILES_A_STEP)
+        return root_totals(problem, _full_budget(problem), _TILES_A_STEP)
 
     batch = problems(inputs)
     images, _, windows = batch.scores.shape
-    together = min(images, plan.windows_at_once // windows)
-    return jax.lax.map(solve, batch, batch_size=together if together > 1 else None)
-
-
-_jitted = jax.jit(_search, static_argnames=("prune", "plan"))
+    together = 1 if on_cpu else min(images, _WINDOWS_AT_ONCE // windows)
+    return jax.lax.map(
+        lambda problem: complete(problem, totals(problem).argmax()),
+        batch,
+        batch_size=together if together > 1 else None,
+    )
 
 
 def _full_budget(problem: Problem) -> Budget:

@@ -58,6 +58,23 @@ def part_scores(problem: Problem, root: Int[Array, ""]) -> Float[Array, "parts n
     return pair_scores(corners, scores[1:], corners[:, root], prior, alpha, epsilon)
 
 
+def all_pair_totals(problem: Problem) -> Float[Array, " n"]:
+    """For each window as root, its best log score, by trying every window as every part.
+
+    An accelerator does this in one kernel, which writes no pair to memory.
+    """
+    # Without the barrier, the work of preparing the problem is redone for each pair.
+    corners, scores, absent, prior, alpha, epsilon = jax.lax.optimization_barrier(problem)
+
+    def best(part: int) -> Array:
+        own = jax.tree.map(lambda leaf: leaf[part], prior)
+        pairs = pair_scores(corners, scores[1 + part], corners[..., None], own, alpha, epsilon)
+        return jnp.maximum(pairs.max(axis=1), absent[part])
+
+    totals = scores[0] + sum(map(best, range(len(absent))))
+    return jnp.where(totals > -jnp.inf, totals, -jnp.inf)
+
+
 def complete(problem: Problem, root: Int[Array, ""]) -> Found:
     """The best parts for one root."""
     candidates = stored(part_scores(problem, root))

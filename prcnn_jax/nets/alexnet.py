@@ -6,7 +6,6 @@ fc6 are in that order.
 
 import functools
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any, Literal, Self
 
 import jax
@@ -16,9 +15,10 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
-from prcnn_jax.nets import cpu_layers, layers
-from prcnn_jax.nets.cpu_pieces import piecewise
-from prcnn_jax.nets.layers import Affine, normalise_locally
+from prcnn_jax.nets import cpu_convolution
+from prcnn_jax.nets.cpu_pieces import in_bands, in_groups
+from prcnn_jax.nets.layers import Affine, Correlate, correlate, normalise_locally, strided
+from prcnn_jax.nets.max_pool import max_pool
 
 Form = Literal["torchvision", "caffenet", "bvlc"]
 """CaffeNet normalises after pooling; BVLC's AlexNet, otherwise the same, before it."""
@@ -96,37 +96,41 @@ class AlexNet(nnx.Module):
         }
 
     def _conv5(self, pixels: Array, pooled: bool) -> Array:
+        def on_cpu(group: Array) -> Array:
+            lower = functools.partial(self._lower, cpu_convolution.correlate)
+            return self._upper(cpu_convolution.correlate, in_bands(lower, group, 16, 2), pooled)
+
+        def on_accelerator(pixels: Array) -> Array:
+            return self._upper(correlate, self._lower(correlate, pixels), pooled)
+
         return jax.lax.platform_dependent(
-            pixels,
-            cpu=functools.partial(self._convolutions, cpu_layers, pooled),
-            default=functools.partial(self._convolutions, layers, pooled),
+            pixels, cpu=functools.partial(in_groups, on_cpu), default=on_accelerator
         )
 
-    def _convolutions(self, kit: ModuleType, pooled: bool, pixels: Array) -> Array:
-        def convolve(name: str, maps: Array, stride: int, padding: int) -> Array:
-            kernel, bias = self.layers[name].kernel.get_value(), self.layers[name].bias.get_value()
-            maps = kit.convolve(maps, jnp.asarray(kernel), stride, padding, self.dtype)
-            return maps + jnp.asarray(bias, maps.dtype)
+    def _lower(self, method: Correlate, pixels: Array) -> Array:
+        """conv1 to pool2."""
+        maps = pixels.astype(jnp.float32) - np.array(self.mean_colour, np.float32)
+        if self.form == "torchvision":
+            maps /= np.array(_IMAGENET_DEVIATION, np.float32)
+        first = functools.partial(strided, method, 4)
+        maps = self._shrink(self._convolve(first, "conv1", maps, _first_padding(self.form)))
+        return self._shrink(self._convolve(method, "conv2", maps, 2))
 
-        def shrink(maps: Array) -> Array:
-            if self.form == "bvlc":
-                return kit.max_pool(normalise_locally(jax.nn.relu(maps)))
-            maps = jax.nn.relu(kit.max_pool(maps))
-            return normalise_locally(maps) if self.form == "caffenet" else maps
+    def _upper(self, method: Correlate, maps: Array, pooled: bool) -> Array:
+        for name in CONVOLUTIONS[2:]:
+            maps = jax.nn.relu(self._convolve(method, name, maps, 1))
+        return (max_pool(maps) if pooled else maps).astype(jnp.float32)
 
-        def lower(pixels: Array) -> Array:
-            maps = pixels.astype(jnp.float32) - np.array(self.mean_colour, np.float32)
-            if self.form == "torchvision":
-                maps /= np.array(_IMAGENET_DEVIATION, np.float32)
-            maps = shrink(convolve("conv1", maps, 4, _first_padding(self.form)))
-            return shrink(convolve("conv2", maps, 1, 2))
+    def _convolve(self, method: Correlate, name: str, maps: Array, padding: int) -> Array:
+        layer = self.layers[name]
+        maps = method(maps, jnp.asarray(layer.kernel.get_value()), padding, self.dtype)
+        return maps + jnp.asarray(layer.bias.get_value(), maps.dtype)
 
-        def upper(maps: Array) -> Array:
-            for name in CONVOLUTIONS[2:]:
-                maps = jax.nn.relu(convolve(name, maps, 1, 1))
-            return (kit.max_pool(maps) if pooled else maps).astype(jnp.float32)
-
-        return upper(piecewise(lower, pixels, 16, 2) if kit is cpu_layers else lower(pixels))
+    def _shrink(self, maps: Array) -> Array:
+        if self.form == "bvlc":
+            return max_pool(normalise_locally(jax.nn.relu(maps)))
+        maps = jax.nn.relu(max_pool(maps))
+        return normalise_locally(maps) if self.form == "caffenet" else maps
 
 
 def layer_named(name: str, weights: Mapping[str, Any]) -> Affine:

@@ -1,7 +1,7 @@
-"""Running AlexNet's first layers on a CPU a piece at a time.
+"""Running AlexNet on a CPU a piece at a time.
 
-Their maps are large. Working memory that is reused stays in the cache, and fresh memory costs a
-page fault every 4 KB, which can take longer than the arithmetic.
+Working memory that is reused stays in the cache, and fresh memory costs a page fault every 4 KB,
+which can take longer than the arithmetic.
 """
 
 from collections.abc import Callable
@@ -12,29 +12,29 @@ import numpy as np
 
 from prcnn_jax.nets.layers import Maps
 
-PIXELS_A_PIECE = 8 * 227**2
+PIXELS_A_PIECE = 4 * 227**2
 _FEWEST_ROWS = 12
 
 
-def piecewise(function: Callable[[Maps], Maps], pixels: Maps, stride: int, fringe: int) -> Maps:
-    """`function(pixels)`, for small images a few at a time, and for large ones in bands.
+def in_bands(function: Callable[[Maps], Maps], pixels: Maps, stride: int, fringe: int) -> Maps:
+    """`function(pixels)`, for a large image a band of rows at a time.
 
     `function` gives a row every `stride` pixels, and its padding reaches `fringe` rows in.
     """
     _, height, width, _ = pixels.shape
     if height * width <= 1.25 * PIXELS_A_PIECE:
-        return _in_groups(function, pixels)
+        return function(pixels)
     rows = jax.eval_shape(function, pixels).shape[1]
     inner = rows - 2 * fringe
     count = -(-inner // max(_FEWEST_ROWS, PIXELS_A_PIECE // (width * stride) - 2 * fringe))
     if count < 2:
-        return _in_groups(function, pixels)
+        return function(pixels)
     step = -(-inner // count)
     starts = np.minimum(step * np.arange(count), inner - step)
 
     def band(start: jax.Array) -> Maps:
         size = height - stride * (inner - step)
-        return _in_groups(function, jax.lax.dynamic_slice_in_dim(pixels, stride * start, size, 1))
+        return function(jax.lax.dynamic_slice_in_dim(pixels, stride * start, size, 1))
 
     bands = jax.lax.map(band, starts)
     ends = [0, *(starts[:-1] + step + fringe), rows]
@@ -42,7 +42,8 @@ def piecewise(function: Callable[[Maps], Maps], pixels: Maps, stride: int, fring
     return jnp.concatenate(kept, axis=1)
 
 
-def _in_groups(function: Callable[[Maps], Maps], pixels: Maps) -> Maps:
+def in_groups(function: Callable[[Maps], Maps], pixels: Maps) -> Maps:
+    """`function(pixels)`, a few small images or one large one at a time."""
     count, height, width, _ = pixels.shape
     groups = -(-count // max(1, PIXELS_A_PIECE // (height * width)))
     if groups <= 1:

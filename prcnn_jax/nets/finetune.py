@@ -27,6 +27,7 @@ __all__ = ["CheckpointStore", "Tuner", "finetune", "step_count"]
 _STEPS_A_DISPATCH = {"cpu": 4, "gpu": 16, "tpu": 16}
 _WORKING_BYTES_A_PIXEL = {"pool5": 160, "fc6": 160, "tokens": 800}
 _HELD_CROPS_MULTIPLE = 64
+_UPLOADS = 12
 
 
 class CheckpointStore(Protocol):
@@ -103,9 +104,7 @@ class Tuner:
         self._run = devices.in_lockstep(Steps.following(config.finetune, passes))
         self._held = None
         if crops.nbytes <= devices.memory_bytes // 4:
-            # Parts have slightly different counts of crops; padded, they mostly share a program.
-            spare = _round_up(len(crops), _HELD_CROPS_MULTIPLE) - len(crops)
-            self._held = devices.replicate(np.pad(crops, [(0, spare), (0, 0), (0, 0), (0, 0)]))
+            self._held = _hold(crops, devices)
 
     def dispatches(self, start: int, stop: int) -> Iterator[tuple[range, Lessons]]:
         """Runs of steps and their lessons, each prepared while the one before is worked on."""
@@ -126,6 +125,15 @@ class Tuner:
         if self._held is None:
             lessons = lessons._replace(crop=np.asarray(self._crops[lessons.crop]))
         return self._devices.scatter(lessons)
+
+
+def _hold(crops: np.ndarray, devices: Devices) -> jax.Array:
+    """The crops on each device. One thread alone cannot fill the link to a GPU."""
+    # Parts have slightly different counts of crops; padded, they mostly share a program.
+    spare = np.zeros((-len(crops) % _HELD_CROPS_MULTIPLE, *crops.shape[1:]), crops.dtype)
+    with ThreadPoolExecutor(_UPLOADS) as pool:
+        pieces = pool.map(devices.replicate, [*np.array_split(crops, _UPLOADS), spare])
+        return jax.lax.concatenate(list(pieces), 0)
 
 
 def _one_ahead(prepare: Callable[[int], Any], items: range) -> Iterator[Any]:

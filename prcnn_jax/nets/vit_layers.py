@@ -1,4 +1,4 @@
-"""The layers of a vision transformer. Products take `dtype`; sums and results are float32."""
+"""The layers of a vision transformer. Products take `dtype`; the tokens stay float32."""
 
 import functools
 import math
@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+from prcnn_jax.core.devices import current_platform, on_recent_nvidia
 
 Weights = Mapping[str, Array]
 Heads = Float[Array, "b tokens heads d"]
@@ -47,28 +49,34 @@ def _block(
         q[:, :kept], k, v, cpu=attend_on_cpu, default=functools.partial(attend, dtype=dtype)
     ).reshape(tokens.shape)
     tokens += weights["mix.gain"] * linear(attended, weights, "mix", dtype)
-    hidden = linear(layer_norm(tokens, weights, "norm2"), weights, "up", dtype)
+    hidden = linear(layer_norm(tokens, weights, "norm2"), weights, "up", dtype).astype(jnp.float32)
     # The exact GELU; `jax.nn.gelu` goes through erfc, which takes twice as long.
     hidden *= 0.5 + 0.5 * jax.lax.erf(hidden * math.sqrt(0.5))
     return tokens + weights["down.gain"] * linear(hidden, weights, "down", dtype)
 
 
 def attend(q: Heads, k: Heads, v: Heads, dtype: Any) -> Heads:
-    return jax.nn.dot_product_attention(*(x.astype(dtype) for x in (q, k, v))).astype(jnp.float32)
+    """cuDNN's kernel never writes the scores to memory, but it takes only 16-bit numbers."""
+    fused = dtype == jnp.bfloat16 and q.shape[1] > 1 and on_recent_nvidia()
+    q, k, v = (x.astype(dtype) for x in (q, k, v))
+    attended = jax.nn.dot_product_attention(q, k, v, implementation="cudnn" if fused else "xla")
+    return attended.astype(jnp.float32)
 
 
 def attend_on_cpu(q: Heads, k: Heads, v: Heads) -> Heads:
     """With heads first, in float32, and dividing last, XLA fuses this into one tiled kernel."""
-    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    q, k, v = (x.astype(jnp.float32).swapaxes(1, 2) for x in (q, k, v))
     scores = jnp.einsum("bhqd,bhkd->bhqk", q / math.sqrt(q.shape[-1]), k)
     shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     return (shares @ v / shares.sum(axis=-1, keepdims=True)).swapaxes(1, 2)
 
 
 def linear(values: Array, weights: Weights, name: str, dtype: Any) -> Array:
+    # An accelerator is held up by writing the results, and a CPU would be by narrowing them.
+    results = jnp.float32 if current_platform() == "cpu" else dtype
     rows = values.reshape(-1, values.shape[-1]).astype(dtype)
-    kernel = weights[f"{name}.kernel"].astype(dtype)
-    product = jnp.dot(rows, kernel, preferred_element_type=jnp.float32) + weights[f"{name}.bias"]
+    kernel, bias = weights[f"{name}.kernel"].astype(dtype), weights[f"{name}.bias"].astype(results)
+    product = jnp.dot(rows, kernel, preferred_element_type=results) + bias
     return product.reshape(*values.shape[:-1], -1)
 
 

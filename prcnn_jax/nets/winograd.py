@@ -1,7 +1,6 @@
 """Convolution by Winograd's minimal filtering (Lavin and Gray, 2016), with its gradients.
 
-XLA's CPU convolutions are slow, their gradients very slow, and its matrix products fast. Here a
-tile of 4 x 4 outputs costs (3 + k)^2 products in place of 16 k^2, all in matrix products. The
+A tile of 4 x 4 outputs costs (3 + k)^2 products in place of 16 k^2, all in matrix products. The
 transforms magnify rounding errors, so the work is in float32.
 """
 
@@ -11,12 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
-from prcnn_jax.nets.layers import Kernel, Maps
-from prcnn_jax.nets.tiling import cells_at, in_pieces, tiled
+from prcnn_jax.nets.layers import TILE, Kernel, Maps
 
-TILE = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 _TILES_A_PIECE = 256
 """Enough rows for a fast product, and few enough that a piece's work stays in the cache."""
@@ -27,13 +24,13 @@ def correlate(maps: Maps, kernel: Kernel, padding: int) -> Maps:
     side, _, inputs, outputs = kernel.shape
     data, weights, results = _transforms(side)
     spectrum = _apply(weights, kernel.reshape(side**2, inputs, outputs))
-    cells, origins, offsets = tiled(maps, side, padding, TILE)
+    cells, origins, offsets = _tiled(maps, side, padding)
 
     def piece(origins: Int[Array, "tiles"]) -> Float[Array, "tiles places outputs"]:
-        products = _apply(data, cells_at(cells, origins + offsets)) @ spectrum
+        products = _apply(data, _cells_at(cells, origins + offsets)) @ spectrum
         return _apply(results, products).swapaxes(0, 1)
 
-    tiles = jax.lax.map(piece, in_pieces(origins, _TILES_A_PIECE)).reshape(-1, TILE, TILE, outputs)
+    tiles = jax.lax.map(piece, _in_pieces(origins, _TILES_A_PIECE)).reshape(-1, TILE, TILE, outputs)
     count, down, across = origins.shape
     tiles = tiles[: origins.size].reshape(count, down, across, TILE, TILE, outputs).swapaxes(2, 3)
     rows, columns = (n + 2 * padding - side + 1 for n in maps.shape[1:3])
@@ -44,21 +41,48 @@ def kernel_gradient(maps: Maps, cotangent: Maps, side: int, padding: int) -> Ker
     """The transpose of `correlate` as a function of its kernel."""
     inputs, outputs = maps.shape[-1], cotangent.shape[-1]
     data, weights, results = _transforms(side)
-    cells, origins, offsets = tiled(maps, side, padding, TILE)
-    blame, blame_origins, blame_offsets = tiled(cotangent, 1, 0, TILE)
+    cells, origins, offsets = _tiled(maps, side, padding)
+    blame, blame_origins, blame_offsets = _tiled(cotangent, 1, 0)
 
     def add(total: Array, piece: Any) -> tuple[Array, None]:
         origins, blame_origins, real = piece
-        seen = _apply(data, cells_at(cells, origins + offsets))
-        blamed = _apply(results.T, cells_at(blame, blame_origins + blame_offsets) * real[:, None])
+        seen = _apply(data, _cells_at(cells, origins + offsets))
+        blamed = _apply(results.T, _cells_at(blame, blame_origins + blame_offsets) * real[:, None])
         return total + seen.mT @ blamed, None
 
     pieces = [
-        in_pieces(x, _TILES_A_PIECE)
+        _in_pieces(x, _TILES_A_PIECE)
         for x in (origins, blame_origins, np.ones(origins.size, np.float32))
     ]
     spectrum, _ = jax.lax.scan(add, jnp.zeros((len(data), inputs, outputs)), pieces)
     return _apply(weights.T, spectrum).reshape(side, side, inputs, outputs)
+
+
+def _tiled(
+    maps: Shaped[Array, "b rows columns c"], side: int, padding: int
+) -> tuple[Shaped[Array, "cells c"], Int[np.ndarray, "b down across"], Int[np.ndarray, "places 1"]]:
+    """The padded cells in one list, where each tile's square starts in it, and its offsets.
+
+    `side` is the kernel's.
+    """
+    reach = [n + 2 * padding - side + 1 for n in maps.shape[1:3]]
+    maps = jnp.pad(maps, [(0, 0), *((padding, padding + -n % TILE) for n in reach), (0, 0)])
+    count, rows, columns, channels = maps.shape
+    index = np.arange(count * rows * columns, dtype=np.int32).reshape(count, rows, columns)
+    origins = index[:, : reach[0] : TILE, : reach[1] : TILE]
+    offsets = index[0, : TILE + side - 1, : TILE + side - 1].reshape(-1, 1)
+    return maps.reshape(-1, channels), origins, offsets
+
+
+def _in_pieces(values: np.ndarray, most: int) -> Shaped[np.ndarray, "pieces size"]:
+    """Equal pieces of at most `most`, padded with zeros."""
+    # XLA inlines a loop of one turn, and then redoes the layer before for each tile that reads it.
+    pieces = max(2, -(-values.size // most))
+    return np.pad(values.ravel(), (0, -values.size % pieces)).reshape(pieces, -1)
+
+
+def _cells_at(cells: Shaped[Array, "cells c"], index: Int[Array, "i j"]) -> Shaped[Array, "i j c"]:
+    return cells.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _apply(transform: np.ndarray, values: Array) -> Array:

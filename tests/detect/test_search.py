@@ -165,10 +165,14 @@ def test_a_component_of_no_weight_and_windows_of_no_area():
         assert_same(search(**arguments, prune=prune), expected)
 
 
-def test_the_accelerators_plan_under_an_outer_jit(monkeypatch):
-    monkeypatch.setattr(search_module, "CPU_PLAN", search_module.ACCELERATOR_PLAN)
-    arguments = scene(7, "np")
-    assert_same(jax.jit(search)(**arguments), brute_force(**arguments))
+@pytest.mark.parametrize("prior", PRIORS[1:])
+def test_the_accelerators_form_under_an_outer_jit(monkeypatch, prior):
+    monkeypatch.setattr(search_module, "current_platform", lambda: "gpu")
+    arguments = scene(7, prior) | {"absent": np.array([[0.5, -9], [-9, -9], [0, 0]])}
+    arguments["valid"][:, :3] = False
+    expected = brute_force(**arguments)
+    arguments["boxes"][:, :3] = 0
+    assert_same(jax.jit(search)(**arguments), expected)
 
 
 def test_constant_arguments_under_an_outer_jit():

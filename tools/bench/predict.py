@@ -5,7 +5,7 @@ nothing else, and against R-CNN.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Answer, Model, recognise
 from prcnn_jax.nets.vit import PATCH, SHAPES, ViT
 from prcnn_jax.nets.vit_weights import import_vit
+from prcnn_jax.pipeline.predicting import predict
 from prcnn_jax.proposals.learned import ProposalHead
 from prcnn_jax.proposals.training import DILATIONS
 
@@ -32,6 +33,7 @@ from .harness import Case, Function, Options, Target, close, to_numpy, torch_var
 _PARTS = ("head", "body")
 _CLASSES = 200
 _HEIGHT = 375
+_RATE = Target(rate=2000)
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -41,14 +43,15 @@ def cases(options: Options) -> Iterator[Case]:
     dtype, shape = Devices((options.device,)).dtype(config.precision), SHAPES[config.backbone]
     peer = predict_baselines.random_dinov2(shape)
     network = import_vit({name: to_numpy(t) for name, t in peer.state_dict().items()}, shape)
-    model = jax.device_put(_untrained_model(config, network, rng).with_dtype(dtype))
+    stored = _untrained_model(config, network, rng)
+    model = jax.device_put(stored.with_dtype(dtype))
     blocks = torch_variants(predict_baselines.run_block, options, dynamic=False)
     compiled = jax.jit(recognise)
 
     def run_peer(block: Function, prepare: Function) -> Any:
         return predict_baselines.encode(*prepare(), block)
 
-    for count in (1,) if options.quick else (1, 4) if options.on_cpu else (1, 64, 256):
+    for count in (1,) if options.quick else (1, 4) if options.on_cpu else (1, 64):
         canvases = _canvases(count, config.working_size, rng)
 
         def ours(canvases: Canvas = canvases) -> Answer:
@@ -65,14 +68,17 @@ def cases(options: Options) -> Iterator[Case]:
             for name, block in blocks.items()
         }
         size = f"{count} photo{'s' * (count > 1)}, {dtype.name}"
-        fastest = not options.on_cpu and count == 256
         yield Case(
             "predict",
             size,
             ours,
             passes,
             agree=_same_features,
-            targets=[] if options.quick else [Target(1), *[Target(rate=2000)] * fastest],
+            targets=[]
+            if options.quick
+            else [Target(1)]
+            if options.on_cpu
+            else [_RATE] * (count > 1),
             items=count,
             flops=count * _flops(config),
             dtype=dtype.name,
@@ -89,6 +95,29 @@ def cases(options: Options) -> Iterator[Case]:
                 targets=[] if options.quick else [Target(50)],
                 never_compile=[name] if options.on_cpu else [],
             )
+        else:
+            yield _through_the_api(stored, canvases, passes, options)
+
+
+def _through_the_api(
+    model: Model, canvases: Canvas, passes: Mapping[str, Function], options: Options
+) -> Case:
+    """The same photos several times over, from arrays to `Prediction`s."""
+    batches, devices = 2 if options.on_cpu else 32, Devices((options.device,))
+    photos = [pixels[:_HEIGHT] for pixels in canvases.pixels] * batches
+
+    def repeated(function: Function) -> Function:
+        return lambda: [function()[1][:, 0].clone() for _ in range(batches)]
+
+    return Case(
+        "predict",
+        f"{len(photos)} photos, `prcnn.predict`",
+        lambda: predict(model, photos, devices=devices),
+        {name: repeated(function) for name, function in passes.items()},
+        agree=None,
+        targets=[] if options.on_cpu else [_RATE],
+        items=len(photos),
+    )
 
 
 def _untrained_model(config: Config, network: ViT, rng: np.random.Generator) -> Model:

@@ -40,7 +40,7 @@ def cases(options: Options) -> Iterator[Case]:
         yield from both(
             f"mg, {windows} windows", "mg", [[resized(sample[0], windows)]], memory, memory
         )
-    batch = [resized(scene, 2000) for scene in sample] * (1 if options.on_cpu else 16)
+    batch = [resized(scene, 2000) for scene in sample] * (1 if options.on_cpu else 8)
     rate = [] if options.on_cpu else [Target(rate=20_000)]
     yield from both(f"mg, 2000 windows, batch of {len(batch)}", "mg", [batch], rate)
 
@@ -65,19 +65,27 @@ def _both(
             *padded[i][:2], prior, peers.ALPHA, peers.EPSILON, padded[i][2], **settings
         )
 
-    def in_torch(root_scores: Callable[..., Any]) -> Callable[[int], Any]:
-        return lambda i: _stacked([peers.torch_search(root_scores, *image) for image in tensors[i]])
+    def each_image(best_parts: Callable[..., Any]) -> Callable[[int], Any]:
+        one = functools.partial(peers.fitting_pairs, best_parts=best_parts)
+        return lambda i: _stacked([one(*image) for image in tensors[i]])
 
     baselines = {
         "NumPy loop": lambda i: list(zip(*(peers.numpy_loop(*x) for x in arrays[i]), strict=True)),
-        "PyTorch eager": in_torch(peers.fitting_pairs),
+        "PyTorch eager": each_image(peers.best_parts),
     }
-    if not options.quick:
-        best_compiled = peers.fitting_pairs if options.on_cpu else peers.all_pairs
-        baselines["PyTorch compiled"] = in_torch(_compiled(best_compiled))
+    if options.on_cpu and not options.quick:
+        baselines["PyTorch compiled"] = each_image(_compiled(peers.best_parts))
+    elif not options.quick:
+        whole = [
+            [*(torch.stack([x[k] for x in batch], dim=1) for k in (0, 1)), batch[0][2]]
+            for batch in tensors
+        ]
+        baselines["PyTorch compiled"] = lambda i: _compiled(peers.all_pairs)(*whole[i])
     if len(batches[0][0].boxes) <= 200:
         baselines["all triples in JAX"] = ours(search_all_triples)
     for name, prune, goals in (("search", False, targets), ("search_pruned", True, pruned_targets)):
+        if prune and not options.on_cpu:  # An accelerator tries every pair either way.
+            continue
         yield Case(
             name,
             size,

@@ -1,4 +1,4 @@
-"""The geometric search of one image in NumPy and in PyTorch. Each gives (index, score)."""
+"""The geometric search in NumPy and in PyTorch. Each gives (index, score)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -42,10 +42,13 @@ def numpy_loop(corners: np.ndarray, scores: np.ndarray, prior: Any) -> tuple[lis
     return index, best
 
 
-def torch_search(root_scores: Callable[..., Any], corners: Any, scores: Any, prior: Any) -> Any:
-    """The search, with `root_scores` to give each part's best for a block of roots."""
+def fitting_pairs(corners: Any, scores: Any, prior: Any, best_parts: Callable[..., Any]) -> Any:
+    """List the pairs that fit, and score only those: the best way, unless compiled for a GPU.
+
+    `best_parts` is the function of that name, eager or compiled.
+    """
     blocks = corners.split(max(1, _PAIRS_AT_ONCE[corners.device.type] // corners.shape[1]), dim=1)
-    parts = torch.cat([root_scores(roots, corners, scores[1:], prior) for roots in blocks], dim=1)
+    parts = torch.cat([best_parts(roots, corners, scores[1:], prior) for roots in blocks], dim=1)
     score, root = (scores[0] + parts.sum(dim=0)).max(dim=0)
     chosen = corners[:, root, None]
     values = _values(chosen, corners, scores[1:], prior)
@@ -53,8 +56,8 @@ def torch_search(root_scores: Callable[..., Any], corners: Any, scores: Any, pri
     return torch.cat([root[None], index]), score
 
 
-def fitting_pairs(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
-    """List the pairs that fit, and score only those: the best way, unless compiled for a GPU."""
+def best_parts(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
+    """Each part's best score for each of a block of roots."""
     root, part = _fits(roots[:, :, None], corners).nonzero(as_tuple=True)
     root_corners, part_corners = roots.index_select(1, root), corners.index_select(1, part)
     values = _values(root_corners, part_corners, scores.index_select(1, part), prior)
@@ -62,24 +65,36 @@ def fitting_pairs(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
     return best.scatter_reduce(1, root.expand_as(values), values, "amax")
 
 
-def all_pairs(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
-    """Score every pair with the Gaussians unrolled, for `torch.compile` to fuse on a GPU."""
-    roots, values = roots[:, :, None], scores[:, None]
+def all_pairs(corners: Any, scores: Any, prior: Any) -> Any:
+    """Score every pair of a whole batch, for `torch.compile` to fuse on a GPU.
+
+    `corners` is [4, images, windows] and `scores` is [slots, images, windows].
+    """
+    parts = _unrolled_values(corners, corners, scores[1:], prior).amax(dim=-1)
+    score, root = (scores[0] + parts.sum(dim=0)).max(dim=-1)
+    chosen = corners.gather(2, root[None, :, None].expand(4, -1, 1))
+    index = _unrolled_values(chosen, corners, scores[1:], prior)[:, :, 0].argmax(dim=-1)
+    return torch.cat([root[None], index]).T, score
+
+
+def _unrolled_values(roots: Any, corners: Any, scores: Any, prior: Any) -> Any:
+    """[parts, images, roots, windows]"""
+    roots, corners, values = roots[..., None], corners[:, :, None], scores[:, :, None]
     if prior is not None:
         matrix, offset, peak = prior
         parts, components = peak.shape[:2]
-        matrix, offset = (x.view(parts, components, 4, -1, 1, 1) for x in (matrix, offset))
+        matrix, offset = (x.view(parts, components, 4, -1, 1, 1, 1) for x in (matrix, offset))
         geometry, logs = _geometry(roots, corners), []
         for k in range(components):
             rows = [sum(matrix[:, k, i, j] * geometry[j] for j in range(i + 1)) for i in range(4)]
             squares = sum((row - offset[:, k, i, 0]) ** 2 for i, row in enumerate(rows))
-            logs.append(peak[:, k, None] - squares)
+            logs.append(peak[:, k, None, None] - squares)
         top = logs[0]
         for log in logs[1:]:
             top = torch.maximum(top, log)
         rest = torch.log(sum(torch.exp(log - top) for log in logs)) if components > 1 else 0
         values = values + ALPHA * (top + rest)
-    return torch.where(_fits(roots, corners), values, -torch.inf).amax(dim=-1)
+    return torch.where(_fits(roots, corners), values, -torch.inf)
 
 
 def _fits(root: Any, part: Any) -> Any:

@@ -1,0 +1,71 @@
+"""Convolution as XLA's CPU backend runs it quickly, forwards and backwards.
+
+That backend has no bfloat16 convolution, and its gradients of convolutions are very slow.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from prcnn_jax.nets import layers, winograd
+from prcnn_jax.nets.layers import Kernel, Maps
+from prcnn_jax.ops.fusion import stored
+
+_PATCH_VALUES_AT_ONCE = 6 << 20
+_MANY_CHANNELS = 128
+
+
+def correlate(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
+    """As `layers.correlate`, but the result is float32."""
+    groups = maps.shape[-1] // kernel.shape[2]
+    kernels = jnp.split(kernel.astype(jnp.float32), groups, -1)
+    pairs = zip(jnp.split(maps, groups, -1), kernels, strict=True)
+    return jnp.concatenate([_one_group(*pair, padding, dtype) for pair in pairs], -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _one_group(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
+    if dtype == jnp.bfloat16:
+        return _patch_products(maps, kernel, padding)
+    if len(kernel) == 3 and maps.shape[-1] >= _MANY_CHANNELS:  # Winograd's gains nothing here.
+        return layers.correlate(maps, kernel, padding, dtype)
+    return winograd.correlate(maps, kernel, padding)
+
+
+def _forwards(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> tuple[Maps, Any]:
+    return _one_group(maps, kernel, padding, dtype), (maps, kernel)
+
+
+def _backwards(padding: int, dtype: Any, inputs: Any, cotangent: Maps) -> tuple[Maps, Kernel]:
+    maps, kernel = inputs
+    return (
+        _one_group(cotangent, kernel[::-1, ::-1].mT, len(kernel) - 1 - padding, dtype),
+        winograd.kernel_gradient(maps, cotangent, len(kernel), padding),
+    )
+
+
+_one_group.defvjp(_forwards, _backwards)
+
+
+def _patch_products(maps: Maps, kernel: Kernel, padding: int) -> Maps:
+    """Patches times a matrix, in bfloat16. They move as integers, which XLA does not widen."""
+    side, matrix = len(kernel), jax.lax.collapse(kernel, 0, 3).astype(jnp.bfloat16)
+    rows, columns = (n + 2 * padding - side + 1 for n in maps.shape[1:3])
+    bands = min(rows, -(-len(maps) * rows * columns * len(matrix) // _PATCH_VALUES_AT_ONCE))
+    height = -(-rows // bands)
+    edges = [(0, 0), (padding, padding + bands * height - rows), (padding, padding), (0, 0)]
+    bits = jnp.pad(jax.lax.bitcast_convert_type(maps.astype(jnp.bfloat16), jnp.uint16), edges)
+
+    def band(top: Array) -> Maps:
+        cells = stored(jax.lax.dynamic_slice_in_dim(bits, top, height + side - 1, axis=1))
+        shifted = [cells[:, i : i + height, j : j + columns] for i, j in np.ndindex(side, side)]
+        patches = jax.lax.bitcast_convert_type(jnp.concatenate(shifted, -1), jnp.bfloat16)
+        products = jnp.dot(patches.reshape(-1, len(matrix)), matrix, preferred_element_type="f4")
+        return products.reshape(len(maps), height, columns, -1)
+
+    products = jax.lax.map(band, height * np.arange(bands, dtype=np.uint32))
+    return jax.lax.collapse(products.swapaxes(0, 1), 1, 3)[:, :rows]
