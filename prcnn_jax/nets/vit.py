@@ -15,7 +15,14 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
-from prcnn_jax.nets.vit_layers import layer_norm, linear, resize_positions, run_blocks
+from prcnn_jax.nets.vit_layers import (
+    layer_norm,
+    linear,
+    packed,
+    resize_positions,
+    run_blocks,
+    unpacked,
+)
 
 PATCH = 14
 _MEAN = (123.675, 116.28, 103.53)
@@ -71,13 +78,15 @@ class ViT(nnx.Module):
         return cls(shape, arrays)
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        arrays = {name: np.asarray(array, np.float32) for name, array in self._arrays().items()}
+        arrays = {
+            name: np.asarray(unpacked(array), np.float32) for name, array in self._arrays().items()
+        }
         return {"family": "dinov2"} | dataclasses.asdict(self.shape), arrays
 
     def with_dtype(self, dtype: Any) -> Self:
         arrays = {
-            name: np.asarray(array, dtype if name.endswith("kernel") else np.float32)
-            for name, array in self._arrays().items()
+            name: packed(np.asarray(array, dtype)) if name.endswith("kernel") else array
+            for name, array in self.export()[1].items()
         }
         return type(self)(self.shape, arrays, dtype)
 

@@ -20,12 +20,9 @@ def run_blocks(
     tokens: Float[Array, "b t c"], stacked: Weights, heads: int, dtype: Any, class_only: bool
 ) -> Float[Array, "b kept c"]:
     """With `class_only`, the last block works out the first token alone."""
-    # To slice bfloat16, XLA's CPU backend widens the whole stack on every call. Integers it leaves.
-    narrow = [name for name, array in stacked.items() if array.dtype == jnp.bfloat16]
-    stacked = _recast(stacked, narrow, jnp.uint16)
 
     def run(tokens: Array, index: Array | int, kept: int | None = None) -> Array:
-        weights = _recast({name: a[index] for name, a in stacked.items()}, narrow, jnp.bfloat16)
+        weights = {name: array[index] for name, array in stacked.items()}
         return _block(tokens, weights, heads, dtype, kept)
 
     # Gradients keep only each block's input, so that fine-tuning fits in memory.
@@ -35,8 +32,13 @@ def run_blocks(
     return run(tokens, whole_blocks, kept=1) if class_only else tokens
 
 
-def _recast(weights: Weights, names: list[str], kind: Any) -> Weights:
-    return {**weights} | {name: jax.lax.bitcast_convert_type(weights[name], kind) for name in names}
+def packed(stack: np.ndarray) -> np.ndarray:
+    """bfloat16 as integers: to slice it, XLA's CPU backend would widen it all on every call."""
+    return stack.view(np.uint16) if stack.dtype == jnp.bfloat16 else stack
+
+
+def unpacked(array: Any) -> Any:
+    return array.view(jnp.bfloat16) if array.dtype == np.uint16 else array
 
 
 def _block(
@@ -75,7 +77,8 @@ def linear(values: Array, weights: Weights, name: str, dtype: Any) -> Array:
     # An accelerator is held up by writing the results, and a CPU would be by narrowing them.
     results = jnp.float32 if current_platform() == "cpu" else dtype
     rows = values.reshape(-1, values.shape[-1]).astype(dtype)
-    kernel, bias = weights[f"{name}.kernel"].astype(dtype), weights[f"{name}.bias"].astype(results)
+    kernel = unpacked(weights[f"{name}.kernel"]).astype(dtype)
+    bias = weights[f"{name}.bias"].astype(results)
     product = jnp.dot(rows, kernel, preferred_element_type=results) + bias
     return product.reshape(*values.shape[:-1], -1)
 

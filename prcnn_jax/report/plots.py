@@ -29,6 +29,13 @@ _MARKERS = "osD^vP*X"
 _DASHES = ("-", "--", "-.", ":")
 _MOST_MARKED_POINTS = 16
 _MOST_DOTS = 400
+# Inside the axes, a legend's markers would pass for data.
+_LEGEND_BELOW = {
+    "loc": "upper center",
+    "bbox_to_anchor": (0.5, -0.16),
+    "ncols": 2,
+    "frameon": False,
+}
 _SETTINGS = {
     "text.parse_math": False,
     "font.size": 10,
@@ -68,16 +75,16 @@ def line_chart(path: Path, panels: Sequence[Panel]) -> None:
         raise InputError(f"{path}: a chart is written as .png or .svg. End the name in one.")
     text = "".join(f"{p.title}{p.x_label}{p.y_label}{''.join(p.series)}" for p in panels)
     with _styled(text), atomic(path) as temporary:
-        figure = Figure((5 * len(panels), 4), layout="constrained")
+        figure = Figure((5 * len(panels), 4.6), layout="constrained")
         for index, panel in enumerate(panels):
-            _draw_panel(figure.add_subplot(1, len(panels), index + 1), panel)
+            _draw_panel(figure.add_subplot(1, len(panels), index + 1), panel, _LEGEND_BELOW)
         figure.savefig(temporary, format=kind, metadata={"Date": None})
 
 
 def panel_svg(panel: Panel) -> bytes:
     with _styled():
         axes = _small_axes()
-        _draw_panel(axes, panel)
+        _draw_panel(axes, panel, {})
         return _svg(axes)
 
 
@@ -130,7 +137,7 @@ def _draw_mixture(axes: Axes, weights: Values, means: Values, covariances: Value
             axes.plot(*mean[:2], "+", color=style.INK, zorder=5)
 
 
-def _draw_panel(axes: Axes, panel: Panel) -> None:
+def _draw_panel(axes: Axes, panel: Panel, legend: Mapping[str, Any]) -> None:
     lines = []
     for index, (xs, ys) in enumerate(panel.series.values()):
         lines += axes.plot(
@@ -153,7 +160,7 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
     axes.grid()
     if any(panel.series):
         # Names are set afterwards, since a legend drops those that begin with an underscore.
-        labels = axes.legend(lines, ["-"] * len(lines)).get_texts()
+        labels = axes.legend(lines, ["-"] * len(lines), **legend).get_texts()
         for label, name in zip(labels, panel.series, strict=True):
             label.set_text(printable(name))
 

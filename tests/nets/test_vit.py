@@ -87,7 +87,9 @@ def test_pretrained_network_equals_transformers():
 
 def test_bfloat16_stays_close(network, reference):
     narrow = network.with_dtype(jnp.bfloat16)
-    assert any(leaf.dtype == jnp.bfloat16 for leaf in jax.tree.leaves(narrow))
+    assert any(leaf.itemsize == 2 for leaf in jax.tree.leaves(narrow))
+    for name, array in network.export()[1].items():
+        np.testing.assert_allclose(narrow.export()[1][name], array, rtol=2**-8)
     assert_same_tokens(narrow, reference, photos(70, 70), 0.08)
 
 
