@@ -1,6 +1,5 @@
 """The layers of a vision transformer. Products take `dtype`; the tokens stay float32."""
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.devices import current_platform, on_recent_nvidia
+from prcnn_jax.ops.fusion import stored
 
 Weights = Mapping[str, Array]
 Heads = Float[Array, "b tokens heads d"]
@@ -48,7 +48,7 @@ def _block(
     q, k, v = jnp.unstack(qkv.reshape(*tokens.shape[:2], 3, heads, -1), axis=2)
     tokens = tokens[:, :kept]
     attended = jax.lax.platform_dependent(
-        q[:, :kept], k, v, cpu=attend_on_cpu, default=functools.partial(attend, dtype=dtype)
+        *(x.astype(dtype) for x in (q[:, :kept], k, v)), cpu=attend_on_cpu, default=attend
     ).reshape(tokens.shape)
     tokens += weights["mix.gain"] * linear(attended, weights, "mix", dtype)
     hidden = linear(layer_norm(tokens, weights, "norm2"), weights, "up", dtype).astype(jnp.float32)
@@ -57,20 +57,19 @@ def _block(
     return tokens + weights["down.gain"] * linear(hidden, weights, "down", dtype)
 
 
-def attend(q: Heads, k: Heads, v: Heads, dtype: Any) -> Heads:
+def attend(q: Heads, k: Heads, v: Heads) -> Heads:
     """cuDNN's kernel never writes the scores to memory, but it takes only 16-bit numbers."""
-    fused = dtype == jnp.bfloat16 and q.shape[1] > 1 and on_recent_nvidia()
-    q, k, v = (x.astype(dtype) for x in (q, k, v))
-    attended = jax.nn.dot_product_attention(q, k, v, implementation="cudnn" if fused else "xla")
-    return attended.astype(jnp.float32)
+    fused = q.dtype == jnp.bfloat16 and q.shape[1] > 1 and on_recent_nvidia()
+    return jax.nn.dot_product_attention(q, k, v, implementation="cudnn" if fused else "xla")
 
 
 def attend_on_cpu(q: Heads, k: Heads, v: Heads) -> Heads:
-    """With heads first, in float32, and dividing last, XLA fuses this into one tiled kernel."""
-    q, k, v = (x.astype(jnp.float32).swapaxes(1, 2) for x in (q, k, v))
-    scores = jnp.einsum("bhqd,bhkd->bhqk", q / math.sqrt(q.shape[-1]), k)
+    """With heads first, keys across, and the division last, XLA makes this one tiled kernel."""
+    q, k, v = stored((q.swapaxes(1, 2), jnp.moveaxis(k, 1, -1), v.swapaxes(1, 2)))
+    scores = jnp.matmul(q, k, preferred_element_type=jnp.float32) / math.sqrt(q.shape[-1])
     shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return (shares @ v / shares.sum(axis=-1, keepdims=True)).swapaxes(1, 2)
+    mixed = jnp.matmul(shares.astype(v.dtype), v, preferred_element_type=jnp.float32)
+    return (mixed / shares.sum(axis=-1, keepdims=True)).swapaxes(1, 2).astype(v.dtype)
 
 
 def linear(values: Array, weights: Weights, name: str, dtype: Any) -> Array:
@@ -93,9 +92,9 @@ def resize_positions(
     positions: Float[Array, "cells c"], rows: int, columns: int
 ) -> Float[Array, "rows columns c"]:
     side = math.isqrt(len(positions))
-    square = positions.reshape(side, side, -1)
-    down, across = _bicubic(side, rows), _bicubic(side, columns)
-    return jnp.einsum("ry,yxc,sx->rsc", down, square, across, precision="highest")
+    lines = jnp.matmul(_bicubic(side, rows), positions.reshape(side, -1), precision="highest")
+    across = np.broadcast_to(_bicubic(side, columns), (rows, columns, side))
+    return jnp.matmul(across, lines.reshape(rows, side, -1), precision="highest")
 
 
 def _bicubic(source: int, target: int) -> Float[np.ndarray, "target source"]:

@@ -99,7 +99,7 @@ def test_a_photo_smaller_than_a_patch_has_one_cell(network):
 
 def test_accelerators_attend_as_the_cpu_does():
     qkv = 5 * np.random.default_rng(0).standard_normal((3, 2, 9, 4, 8), np.float32)
-    theirs = jax.jit(vit_layers.attend, static_argnums=3)(*qkv, jnp.float32)
+    theirs = jax.jit(vit_layers.attend)(*qkv)
     np.testing.assert_allclose(jax.jit(vit_layers.attend_on_cpu)(*qkv), theirs, atol=1e-3)
 
 
