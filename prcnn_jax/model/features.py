@@ -1,8 +1,9 @@
 """Features of boxes in one photo: for the detectors' many windows, and for the classifier's few."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +22,25 @@ from prcnn_jax.ops.warp import with_context
 jax.tree_util.register_static(Config)
 
 _WARPS_AT_ONCE = {"cpu": 16, "gpu": 256, "tpu": 256}
+_PHOTOS = "photos"
 
-PHOTOS = "photos"
-"""The name of the batch's axis under `vmap`."""
+
+def for_each_photo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`vmap` over a batch of photos, for a function that may use `if_any_photo`."""
+    return jax.vmap(function, axis_name=_PHOTOS)
+
+
+def if_any_photo(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> Any:
+    """One test for the whole batch: under `vmap`, a test for each photo would skip no work."""
+    return jax.lax.cond(jax.lax.psum(needed, _PHOTOS) > 0, compute, lambda: otherwise)
 
 
 @dataclass
 class WindowFeatures:
-    """One photo under the part finder's network. Its maps are computed once, when first used."""
+    """One photo under the part finder's network. Its maps are computed once, when first used.
+
+    It works under `for_each_photo`.
+    """
 
     network: Backbone
     config: Config
@@ -80,10 +92,14 @@ class WindowFeatures:
             side = self.config.features.crop_size
             return self.network.embed(self.canvas.cut(chunk, side, self.network, False), layer)
 
+        def unless_padding(chunk: Float[Array, "k 4"]) -> Float[Array, "k d"]:
+            blank = jnp.zeros_like(jax.eval_shape(embed, chunk))
+            return if_any_photo(boxes.present(chunk).any(), lambda: embed(chunk), blank)
+
         count = len(regions)
         at_once = min(count, _WARPS_AT_ONCE[current_platform()])
         chunks = jnp.pad(regions, ((0, -count % at_once), (0, 0))).reshape(-1, at_once, 4)
-        features = jax.lax.map(embed, chunks)
+        features = jax.lax.map(unless_padding, chunks)
         return features.reshape(-1, features.shape[-1])[:count]
 
 

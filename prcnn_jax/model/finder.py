@@ -16,7 +16,7 @@ from prcnn_jax.detect.priors import MixturePrior, NeighbourIndex, neighbour_prio
 from prcnn_jax.detect.search import search
 from prcnn_jax.detect.windows import Detectors, margins
 from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import PHOTOS, WindowFeatures
+from prcnn_jax.model.features import WindowFeatures, for_each_photo, if_any_photo
 from prcnn_jax.nets.backbone import Backbone
 from prcnn_jax.proposals.learned import ProposalHead, Proposals, propose, refine
 
@@ -65,7 +65,6 @@ class Located(NamedTuple):
 
 
 def score_windows(finder: Finder, photo: WindowFeatures) -> Windows:
-    """For one photo, under a `vmap` whose axis is named `PHOTOS`."""
     if isinstance(finder.scorer, Detectors):
         scored = _detect(finder.scorer, photo)
     else:
@@ -103,8 +102,7 @@ def _propose(head: ProposalHead, photo: WindowFeatures) -> Windows:
         better = again & (second.presence[0] >= PRESENT)
         return jax.tree.map(lambda new, old: jnp.where(better, new, old), second, first)
 
-    # One test for the whole batch: under `vmap`, a test for each photo would run both branches.
-    found = jax.lax.cond(jax.lax.psum(again, PHOTOS) > 0, closer, lambda: first)
+    found = if_any_photo(again, closer, first)
     windows, slots = found.boxes.reshape(-1, 4), len(found.boxes)
     # The search takes one pool of windows; each of these is a candidate for its own slot only.
     own = jnp.eye(slots, dtype=bool)[:, :, None]
@@ -157,4 +155,4 @@ def locate(finder: Finder, canvases: Canvas) -> Located:
     def score(canvas: Canvas) -> Windows:
         return score_windows(finder, WindowFeatures(finder.network, finder.config, canvas))
 
-    return choose(finder, jax.vmap(score, axis_name=PHOTOS)(canvases))
+    return choose(finder, for_each_photo(score)(canvases))

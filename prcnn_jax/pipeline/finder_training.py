@@ -17,7 +17,7 @@ from prcnn_jax.data.loader import unstack
 from prcnn_jax.detect import mining, priors, windows
 from prcnn_jax.detect.windows import Detectors
 from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import WindowFeatures
+from prcnn_jax.model.features import WindowFeatures, for_each_photo
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.packing import pack_arrays, pack_scorer, unpack_scorer
 from prcnn_jax.nets.backbone import Backbone
@@ -170,7 +170,7 @@ def _mine(shared: Any, batch: Any) -> Any:
             features, root = every[picked], jnp.zeros(0)
         return mining.Rows(features.astype(jnp.float16), targets[picked], priority, picked), root
 
-    return jax.vmap(one)(*batch)
+    return for_each_photo(one)(*batch)
 
 
 def _descriptors(lesson: _Lesson) -> np.ndarray:
@@ -185,4 +185,4 @@ def _describe(shared: Any, batch: Any) -> dict[str, Any]:
     def one(canvas: Canvas, objects: jax.Array) -> jax.Array:
         return WindowFeatures(shared[1], shared[0], canvas).descriptors(objects[0, :1])[0]
 
-    return {"features": jax.vmap(one)(*batch)}
+    return {"features": for_each_photo(one)(*batch)}

@@ -12,7 +12,7 @@ from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.records import Example, Photo
 from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import PHOTOS, WindowFeatures
+from prcnn_jax.model.features import WindowFeatures, for_each_photo
 from prcnn_jax.model.finder import Finder, Windows, choose, locate, score_windows, with_root
 from prcnn_jax.model.packing import pack_finder, pack_scorer
 from prcnn_jax.pipeline.job import Job
@@ -130,7 +130,7 @@ def _score(finder: Finder, batch: Any) -> Columns:
         given = {"root": root, "root_descriptor": photo.descriptors(root[None])[0]}
         return score_windows(finder, photo)._asdict() | given | {"frame": canvas.frame}
 
-    return jax.vmap(one, axis_name=PHOTOS)(*batch)
+    return for_each_photo(one)(*batch)
 
 
 def _search(finder: Finder, windows: Windows) -> Columns:
