@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jax.experimental import multihost_utils
 
 from prcnn_jax.core.errors import InputError, suggest
 from prcnn_jax.core.files import user_cache
+from prcnn_jax.core.hardware import has_bfloat16
 
 AXIS = "devices"
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -79,7 +79,7 @@ class Devices:
     def dtype(self, precision: str) -> Any:
         """The type of a network's products: `auto` is bfloat16 where the hardware has it."""
         if precision == "auto":
-            precision = "bfloat16" if _has_bfloat16(self.local[0]) else "float32"
+            precision = "bfloat16" if has_bfloat16(self.local[0]) else "float32"
         return jnp.dtype(precision)
 
     def batch_size(self, item_bytes: int, on_cpu: int, items: int | None = None) -> int:
@@ -155,18 +155,6 @@ class Devices:
         return jax.tree.map(lambda x: x.reshape(shards, len(x) // shards, *x.shape[1:]), rows)
 
 
-def current_platform() -> str:
-    """Where the work being traced will run, for kernels that take another form there."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return str(getattr(chosen, "platform", chosen) or jax.default_backend())
-
-
-def on_recent_nvidia() -> bool:
-    """Whether that is an NVIDIA GPU with bfloat16."""
-    gpus = jax.local_devices(backend="gpu") if current_platform() == "gpu" else []
-    return any("cuda" in gpu.client.platform_version and _has_bfloat16(gpu) for gpu in gpus)
-
-
 def sum_over_devices(tree: Any) -> Any:
     """For functions that run under `Devices.in_lockstep`."""
     return jax.lax.psum(tree, AXIS)
@@ -210,13 +198,3 @@ def _keep_compiled_programs() -> None:
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@functools.cache
-def _has_bfloat16(device: Any) -> bool:
-    if device.platform == "gpu":
-        return float(getattr(device, "compute_capability", 0)) >= 8
-    if device.platform == "cpu":
-        flags = Path("/proc/cpuinfo")
-        return flags.exists() and "avx512_bf16" in flags.read_text()
-    return True

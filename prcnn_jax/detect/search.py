@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from prcnn_jax.core.devices import current_platform
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.hardware import current_platform
 from prcnn_jax.detect.priors import MixturePrior
 from prcnn_jax.detect.search_inputs import Inputs, checked, problems
 from prcnn_jax.detect.search_pairs import (

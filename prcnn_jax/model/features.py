@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
-from prcnn_jax.core.devices import current_platform
+from prcnn_jax.core.hardware import current_platform
 from prcnn_jax.core.settings.networks import Layer
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.nets.backbone import Backbone

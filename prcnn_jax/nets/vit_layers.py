@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from prcnn_jax.core.devices import current_platform, on_recent_nvidia
+from prcnn_jax.core.hardware import current_platform, on_recent_nvidia
 from prcnn_jax.ops.fusion import stored
 
 Weights = Mapping[str, Array]

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from prcnn_jax.core.devices import current_platform
+from prcnn_jax.core.hardware import current_platform
 
 
 def stored(arrays: Any) -> Any:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from prcnn_jax.core.devices import current_platform
+from prcnn_jax.core.hardware import current_platform
 
 _TOLERANCE = 3e-3
 _MAX_NEWTON_STEPS = 200
