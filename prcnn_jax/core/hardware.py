@@ -9,7 +9,7 @@ import jax
 
 def current_platform() -> str:
     """Where the work being traced will run: cpu, gpu or tpu."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return str(getattr(chosen, "platform", chosen) or jax.default_backend())
 
 
