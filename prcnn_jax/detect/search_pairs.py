@@ -63,8 +63,7 @@ def all_pair_totals(problem: Problem) -> Float[Array, " n"]:
 
     An accelerator does this in one kernel, which writes no pair to memory.
     """
-    # Without the barrier, the work of preparing the problem is redone for each pair.
-    corners, scores, absent, prior, alpha, epsilon = jax.lax.optimization_barrier(problem)
+    corners, scores, absent, prior, alpha, epsilon = stored(problem)
 
     def best(part: int) -> Array:
         own = jax.tree.map(lambda leaf: leaf[part], prior)

@@ -57,10 +57,15 @@ def _block(
     return tokens + weights["down.gain"] * linear(hidden, weights, "down", dtype)
 
 
+@jax.custom_jvp
 def attend(q: Heads, k: Heads, v: Heads) -> Heads:
     """cuDNN's kernel never writes the scores to memory, but it takes only 16-bit numbers."""
     fused = q.dtype == jnp.bfloat16 and q.shape[1] > 1 and on_recent_nvidia()
     return jax.nn.dot_product_attention(q, k, v, implementation="cudnn" if fused else "xla")
+
+
+# JAX refuses cuDNN's gradient for an odd number of tokens, which the class token makes it.
+attend.defjvp(lambda inputs, changes: jax.jvp(jax.nn.dot_product_attention, inputs, changes))
 
 
 def attend_on_cpu(q: Heads, k: Heads, v: Heads) -> Heads:
