@@ -85,11 +85,18 @@ def read_view(
 
     `long_side` may depend on the region, which for a whole photo is known only once it is open.
     """
+    side_for = long_side if callable(long_side) else lambda _: long_side
+    if region is None and isinstance(source, np.ndarray) and source.shape[2:] == (3,):
+        height, width, _ = source.shape
+        whole = (0.0, 0.0, float(width), float(height))
+        # Pillow would only copy it three times, and more slowly than a GPU answers.
+        if source.dtype == np.uint8 and source.size and side_for(whole) == max(width, height):
+            return View(source, whole, (width, height))
     with _opened(source) as image:
         orientation = _orientation(image)
         width, height = _upright_size(image, orientation)
         x0, y0, x1, y1 = region = region or (0.0, 0.0, float(width), float(height))
-        scale = (long_side(region) if callable(long_side) else long_side) / max(x1 - x0, y1 - y0)
+        scale = side_for(region) / max(x1 - x0, y1 - y0)
         # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
         upright = _to_rgb(image)

@@ -28,16 +28,13 @@ class Look(NamedTuple):
     canvas: Canvas
     answer: Any = None
     """The function's result for this photo. It has `boxes` and `presence`."""
+    found: Any = None
+    """The answer's boxes in the original's pixels."""
 
     @property
     def photo_frame(self) -> Box:
         width, height = self.view.photo_size
         return (0.0, 0.0, float(width), float(height))
-
-    @property
-    def found(self) -> np.ndarray:
-        """The answer's boxes in the original's pixels."""
-        return sights.to_original(self.answer.boxes, self.canvas.frame, self.view.region)
 
 
 def photo_cost(config: Config) -> float:
@@ -114,9 +111,8 @@ class Looker:
         read = ahead(self._read, requests, self._size)
         batches = iter(lambda: list(itertools.islice(read, self._size)), [])
         for batch, result in one_behind((batch, self._start(batch)) for batch in batches):
-            good = sum(isinstance(look, Look) for look in batch)
-            answers = iter(unstack(self._devices.collect(result), good) if good else [])
-            yield [x._replace(answer=next(answers)) if isinstance(x, Look) else x for x in batch]
+            finished = self._finish([look for look in batch if isinstance(look, Look)], result)
+            yield [next(finished) if isinstance(look, Look) else look for look in batch]
 
     def _start(self, batch: Sequence[Look | PhotoError]) -> Any:
         canvases = [look.canvas for look in batch if isinstance(look, Look)]
@@ -125,6 +121,13 @@ class Looker:
         side = max(len(canvas.pixels) for canvas in canvases)
         canvases += canvases[:1] * (self._size - len(canvases))
         return self._step(self._shared, stack([sights.widen(c, side) for c in canvases]))
+
+    def _finish(self, looks: Sequence[Look], result: Any) -> Iterator[Look]:
+        answers = self._devices.collect(result)
+        frames, regions = stack([(x.canvas.frame, np.array(x.view.region)) for x in looks])
+        found = sights.to_original(answers.boxes[: len(looks)], frames[:, None], regions[:, None])
+        for look, answer, own in zip(looks, unstack(answers, len(looks)), found, strict=True):
+            yield look._replace(answer=answer, found=own)
 
     def _read(self, request: tuple[Source, Box | None]) -> Look | PhotoError:
         source, region = request

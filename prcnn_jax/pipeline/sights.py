@@ -95,7 +95,7 @@ def to_working(true: np.ndarray, region: Box, canvas: Canvas) -> np.ndarray:
     return boxes.reframe(true, np.array(region, np.float32), canvas.frame)
 
 
-def to_original(found: np.ndarray, frame: np.ndarray, region: Box) -> np.ndarray:
+def to_original(found: np.ndarray, frame: np.ndarray, region: Box | np.ndarray) -> np.ndarray:
     """Boxes from the pixels of a canvas with this frame back to the original's."""
     within = np.array(region, np.float32)
     moved = boxes.intersect(boxes.reframe(found, frame, within), within)

@@ -160,6 +160,12 @@ class TestRefusals:
             read(path)
 
 
+@pytest.mark.parametrize("side", [32, max(PHOTO.shape)])
+def test_an_array_gives_the_view_of_its_file(tmp_path, side):
+    Image.fromarray(PHOTO).save(tmp_path / "a.png")
+    np.testing.assert_equal(vars(read_view(PHOTO, side)), vars(read_view(tmp_path / "a.png", side)))
+
+
 @pytest.mark.parametrize("array", [PHOTO / 255, PHOTO.transpose(2, 0, 1), PHOTO[:0], PHOTO[0, 0]])
 def test_an_array_that_is_no_photo_is_refused(array):
     with pytest.raises(PhotoError, match="array: "):
