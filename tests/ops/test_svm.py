@@ -23,7 +23,7 @@ def scikit_learn(features, targets, c):
     columns = []
     for target in targets.T:
         used = target != 0
-        svm = LinearSVC(C=c, tol=1e-8, max_iter=100_000, random_state=0)
+        svm = LinearSVC(C=c, dual=False, tol=1e-10, max_iter=100_000)
         svm.fit(features[used], target[used] > 0, sample_weight=np.abs(target[used]))
         columns.append(np.append(svm.coef_[0], svm.intercept_))
     return np.stack(columns, axis=1)
@@ -50,8 +50,9 @@ def test_half_precision_rows_that_are_weighted_or_left_out(shape):
     assert_close(fit_svm(features, targets, 0.001), scikit_learn(features, targets, 0.001))
 
 
-def test_copies_of_a_row_with_opposite_labels():
-    features, targets = problem(WIDE)
+@pytest.mark.parametrize("norm", [20, 100])
+def test_copies_of_a_row_with_opposite_labels(norm):
+    features, targets = problem(WIDE, norm)
     features[1::9] = features[::9]
     assert_close(fit_svm(features, targets, 1.0), scikit_learn(features, targets, 1.0))
 
