@@ -22,7 +22,7 @@ _ROUNDING = 1e-6
 
 
 class _State(NamedTuple):
-    count: Array
+    steps: Array
     point: Float[Array, "n k"]
     landed: Float[Array, "n k"]
     """The last step's point before momentum."""
@@ -62,11 +62,11 @@ def solve_dual(
         converged = ~(jnp.abs(move) > enough).any(axis=0)
         dual = jnp.where(state.converged, state.dual, dual)
         converged |= state.converged
-        return _State(state.count + 1, point, landed, streak, residual, dual, converged)
+        return _State(state.steps + 1, point, landed, streak, residual, dual, converged)
 
     zeros, each = jnp.zeros_like(costs), jnp.zeros_like(costs[0])
     *_, dual, converged = jax.lax.while_loop(
-        lambda state: (state.count < _MAX_STEPS) & ~state.converged.all(),
+        lambda state: (state.steps < _MAX_STEPS) & ~state.converged.all(),
         step,
         _State(jnp.int32(0), zeros, zeros, each, each, zeros, each > 0),
     )
