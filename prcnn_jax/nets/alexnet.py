@@ -96,16 +96,18 @@ class AlexNet(nnx.Module):
         }
 
     def _conv5(self, pixels: Array, pooled: bool) -> Array:
-        def on_cpu(group: Array) -> Array:
-            lower = functools.partial(self._lower, cpu_convolution.correlate)
-            return self._upper(cpu_convolution.correlate, in_bands(lower, group, 16, 2), pooled)
+        def on_cpu(pixels: Array) -> Array:
+            first = functools.partial(self._lower, cpu_convolution.correlate)
+            lower = functools.partial(in_bands, first, stride=16, fringe=2)
+            upper = functools.partial(self._upper, cpu_convolution.correlate, pooled=pooled)
+            if self.dtype == jnp.bfloat16:
+                return in_groups(lambda group: upper(lower(group)), pixels)
+            return upper(in_groups(lower, pixels))  # Winograd's method wants many tiles at once.
 
         def on_accelerator(pixels: Array) -> Array:
             return self._upper(correlate, self._lower(correlate, pixels), pooled)
 
-        return jax.lax.platform_dependent(
-            pixels, cpu=functools.partial(in_groups, on_cpu), default=on_accelerator
-        )
+        return jax.lax.platform_dependent(pixels, cpu=on_cpu, default=on_accelerator)
 
     def _lower(self, method: Correlate, pixels: Array) -> Array:
         """conv1 to pool2."""

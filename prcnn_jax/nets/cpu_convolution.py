@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from prcnn_jax.nets import layers, winograd
+from prcnn_jax.nets import winograd
 from prcnn_jax.nets.layers import Kernel, Maps
 from prcnn_jax.ops.fusion import stored
 
 _PATCH_VALUES_AT_ONCE = 6 << 20
-_MANY_CHANNELS = 128
 
 
 def correlate(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
@@ -31,8 +30,6 @@ def correlate(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
 def _one_group(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
     if dtype == jnp.bfloat16:
         return _patch_products(maps, kernel, padding)
-    if len(kernel) == 3 and maps.shape[-1] >= _MANY_CHANNELS:  # Winograd's gains nothing here.
-        return layers.correlate(maps, kernel, padding, dtype)
     return winograd.correlate(maps, kernel, padding)
 
 
