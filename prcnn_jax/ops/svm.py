@@ -18,6 +18,9 @@ from prcnn_jax.ops.svm_primal import solve_primal
 
 # Past this, making the Gram matrix costs more than all the primal solver's passes.
 _GRAM_ROWS_PER_COLUMN = 1000
+# With few rows a feature the primal problem is badly conditioned, so the dual takes those too,
+# while its matrices stay under 2 GB.
+_GRAM_ROWS_PER_FEATURE, _GRAM_ROWS = 4, 12_000
 
 
 class LinearSVM(NamedTuple):
@@ -43,7 +46,8 @@ def fit_svm(
             f"got {len(targets)} and {rows}."
         )
     costs = np.asarray(targets, np.float32) * np.float32(c)
-    few_rows = rows < width and rows <= _GRAM_ROWS_PER_COLUMN * columns
+    few_rows = rows < max(width, min(_GRAM_ROWS_PER_FEATURE * width, _GRAM_ROWS))
+    few_rows &= rows <= _GRAM_ROWS_PER_COLUMN * columns
     solution, converged = jax.device_get(
         (solve_dual if few_rows else solve_primal)(features, costs)
     )

@@ -1,4 +1,4 @@
-"""The SVM of `svm.py` for fewer rows than features: ADMM on the dual, with the Gram matrix.
+"""The SVM of `svm.py` for few rows: ADMM on the dual, with the Gram matrix.
 
 With w = X'a, G = XX' + 1 and a cost s for each row, the dual is
 

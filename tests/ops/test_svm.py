@@ -7,7 +7,7 @@ from prcnn_jax.core.errors import InputError
 from prcnn_jax.ops.svm import LinearSVM, decision, fit_svm
 from prcnn_jax.ops.svm_primal import solve_primal
 
-TALL, WIDE = (700, 40), (90, 300)
+TALL, SQUARE, WIDE = (700, 40), (300, 100), (90, 300)
 
 
 def problem(shape, norm=20.0, seed=0):
@@ -35,14 +35,14 @@ def assert_close(svm, expected, tolerance=5e-3):
     assert (error < tolerance * np.linalg.norm(expected, axis=0)).all()
 
 
-@pytest.mark.parametrize("shape", [TALL, WIDE])
+@pytest.mark.parametrize("shape", [TALL, SQUARE, WIDE])
 @pytest.mark.parametrize(("c", "norm"), [(0.001, 20), (1.0, 1), (1.0, 20), (1.0, 100)])
 def test_agrees_with_scikit_learn(shape, c, norm):
     features, targets = problem(shape, norm)
     assert_close(fit_svm(features, targets, c), scikit_learn(features, targets, c))
 
 
-@pytest.mark.parametrize("shape", [(1500, 800), WIDE])
+@pytest.mark.parametrize("shape", [(3300, 800), WIDE])
 def test_half_precision_rows_that_are_weighted_or_left_out(shape):
     features, targets = problem(shape)
     features = features.astype(np.float16)
