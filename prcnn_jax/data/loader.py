@@ -53,6 +53,9 @@ def tf_batches(load: Callable[[int], Any], plan: Int[np.ndarray, "batches rows"]
             return first
 
     types = [np.asarray(leaf).dtype for leaf in first]
+    # Nothing here is left to the autotuner, and a pass's end could wait a minute for it to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
     batches = (
         tf.data.Dataset.from_tensor_slices(plan.ravel())
         .map(
@@ -62,6 +65,7 @@ def tf_batches(load: Callable[[int], Any], plan: Int[np.ndarray, "batches rows"]
         )
         .batch(plan.shape[1])
         .prefetch(2)
+        .with_options(options)
     )
     try:
         for leaves in batches.as_numpy_iterator():

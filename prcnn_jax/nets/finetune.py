@@ -27,7 +27,7 @@ __all__ = ["CheckpointStore", "Tuner", "finetune", "step_count"]
 _STEPS_A_DISPATCH = {"cpu": 4, "gpu": 16, "tpu": 16}
 _WORKING_BYTES_A_PIXEL = {"pool5": 160, "fc6": 160, "tokens": 800}
 _HELD_CROPS_MULTIPLE = 64
-_UPLOADS = 12
+_UPLOADS = 16
 
 
 class CheckpointStore(Protocol):
@@ -129,11 +129,16 @@ class Tuner:
 
 def _hold(crops: np.ndarray, devices: Devices) -> jax.Array:
     """The crops on each device. One thread alone cannot fill the link to a GPU."""
-    # Parts have slightly different counts of crops; padded, they mostly share a program.
-    spare = np.zeros((-len(crops) % _HELD_CROPS_MULTIPLE, *crops.shape[1:]), crops.dtype)
+    # Parts have slightly different counts of crops; padded, they mostly share their programs.
+    size = _round_up(len(crops), _HELD_CROPS_MULTIPLE) // _UPLOADS
+
+    def send(number: int) -> jax.Array:
+        piece = crops[number * size :][:size]
+        spare = np.zeros((size - len(piece), *crops.shape[1:]), crops.dtype)
+        return devices.replicate(np.concatenate([piece, spare]) if len(spare) else piece)
+
     with ThreadPoolExecutor(_UPLOADS) as pool:
-        pieces = pool.map(devices.replicate, [*np.array_split(crops, _UPLOADS), spare])
-        return jax.lax.concatenate(list(pieces), 0)
+        return jax.lax.concatenate(list(pool.map(send, range(_UPLOADS))), 0)
 
 
 def _one_ahead(prepare: Callable[[int], Any], items: range) -> Iterator[Any]:
