@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
 from prcnn_jax.nets import cpu_convolution
-from prcnn_jax.nets.cpu_pieces import in_bands, in_groups
+from prcnn_jax.nets.cpu_pieces import in_bands, in_groups, is_small
 from prcnn_jax.nets.layers import Affine, Correlate, correlate, normalise_locally, strided
 from prcnn_jax.nets.max_pool import max_pool
 
@@ -96,18 +96,21 @@ class AlexNet(nnx.Module):
         }
 
     def _conv5(self, pixels: Array, pooled: bool) -> Array:
-        def on_cpu(pixels: Array) -> Array:
-            first = functools.partial(self._lower, cpu_convolution.correlate)
-            lower = functools.partial(in_bands, first, stride=16, fringe=2)
-            upper = functools.partial(self._upper, cpu_convolution.correlate, pooled=pooled)
-            if self.dtype == jnp.bfloat16:
-                return in_groups(lambda group: upper(lower(group)), pixels)
-            return upper(in_groups(lower, pixels))  # Winograd's method wants many tiles at once.
-
         def on_accelerator(pixels: Array) -> Array:
             return self._upper(correlate, self._lower(correlate, pixels), pooled)
 
+        on_cpu = functools.partial(self._conv5_on_cpu, pooled=pooled)
         return jax.lax.platform_dependent(pixels, cpu=on_cpu, default=on_accelerator)
+
+    def _conv5_on_cpu(self, pixels: Array, pooled: bool) -> Array:
+        """bfloat16 pays only for inference, and below conv3 only on small images."""
+        # Weights that are being trained stay float32.
+        narrow = self.layers["conv1"].kernel.get_value().dtype == jnp.bfloat16
+        method = cpu_convolution.correlate if narrow else cpu_convolution.in_float32
+        if narrow and is_small(pixels):
+            return in_groups(lambda x: self._upper(method, self._lower(method, x), pooled), pixels)
+        lower = functools.partial(self._lower, cpu_convolution.in_float32)
+        return self._upper(method, in_groups(lambda x: in_bands(lower, x, 16, 2), pixels), pooled)
 
     def _lower(self, method: Correlate, pixels: Array) -> Array:
         """conv1 to pool2."""

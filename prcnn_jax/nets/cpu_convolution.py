@@ -26,6 +26,11 @@ def correlate(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
     return jnp.concatenate([_one_group(*pair, padding, dtype) for pair in pairs], -1)
 
 
+def in_float32(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
+    """`correlate` by Winograd's method, whatever `dtype` is."""
+    return correlate(maps, kernel, padding, jnp.float32)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _one_group(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
     if dtype == jnp.bfloat16:

@@ -16,13 +16,18 @@ PIXELS_A_PIECE = 4 * 227**2
 _FEWEST_ROWS = 12
 
 
+def is_small(pixels: Maps) -> bool:
+    """Whether one image is about a piece, or less."""
+    return pixels.shape[1] * pixels.shape[2] <= 1.25 * PIXELS_A_PIECE
+
+
 def in_bands(function: Callable[[Maps], Maps], pixels: Maps, stride: int, fringe: int) -> Maps:
     """`function(pixels)`, for a large image a band of rows at a time.
 
     `function` gives a row every `stride` pixels, and its padding reaches `fringe` rows in.
     """
     _, height, width, _ = pixels.shape
-    if height * width <= 1.25 * PIXELS_A_PIECE:
+    if is_small(pixels):
         return function(pixels)
     rows = jax.eval_shape(function, pixels).shape[1]
     inner = rows - 2 * fringe
