@@ -89,7 +89,7 @@ def read_view(
     if region is None and isinstance(source, np.ndarray) and source.shape[2:] == (3,):
         height, width, _ = source.shape
         whole = (0.0, 0.0, float(width), float(height))
-        # Pillow would only copy it three times, and more slowly than a GPU answers.
+        # Pillow would only copy it three times.
         if source.dtype == np.uint8 and source.size and side_for(whole) == max(width, height):
             return View(source, whole, (width, height))
     with _opened(source) as image:

@@ -54,7 +54,7 @@ def search(
         alpha: the prior's weight, zero or more.
         epsilon: in the units of `boxes`; inf lifts the constraint.
         valid: [B, N], False for padding.
-        prune: skip windows that score too low to win. The answer is the same.
+        prune: on a CPU, skip windows that score too low to win. The answer is the same.
         absent: [B, P] log scores of each part being absent, which then has index -1.
     """
     inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)

@@ -102,7 +102,7 @@ def _checked_prior(prior: Any, images: int, parts: int) -> Mixture:
 
 @functools.lru_cache(maxsize=32)
 def _kept_on_device(shape: tuple[int, ...], value: float | bool, dtype: Any) -> jax.Array:
-    """Sending a few numbers to a GPU takes longer than searching a photo there."""
+    """Sending them anew would be much of a small search's time."""
     with jax.ensure_compile_time_eval():
         return jax.device_put(np.full(shape, value, dtype))
 

@@ -15,7 +15,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from prcnn_jax.core.settings.networks import Layer
-from prcnn_jax.nets import cpu_convolution
+from prcnn_jax.nets.cpu_convolution import by_patches, by_winograd
 from prcnn_jax.nets.cpu_pieces import in_bands, in_groups, is_small
 from prcnn_jax.nets.layers import Affine, Correlate, correlate, normalise_locally, strided
 from prcnn_jax.nets.max_pool import max_pool
@@ -106,10 +106,10 @@ class AlexNet(nnx.Module):
         """bfloat16 pays only for inference, and below conv3 only on small images."""
         # Weights that are being trained stay float32.
         narrow = self.layers["conv1"].kernel.get_value().dtype == jnp.bfloat16
-        method = cpu_convolution.correlate if narrow else cpu_convolution.in_float32
+        method = by_patches if narrow else by_winograd
         if narrow and is_small(pixels):
             return in_groups(lambda x: self._upper(method, self._lower(method, x), pooled), pixels)
-        lower = functools.partial(self._lower, cpu_convolution.in_float32)
+        lower = functools.partial(self._lower, by_winograd)
         return self._upper(method, in_groups(lambda x: in_bands(lower, x, 16, 2), pixels), pooled)
 
     def _lower(self, method: Correlate, pixels: Array) -> Array:

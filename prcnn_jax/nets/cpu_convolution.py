@@ -3,7 +3,7 @@
 That backend has no bfloat16 convolution, and its gradients of convolutions are very slow.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,39 +18,37 @@ from prcnn_jax.ops.fusion import stored
 _PATCH_VALUES_AT_ONCE = 6 << 20
 
 
-def correlate(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
-    """As `layers.correlate`, but the result is float32."""
+def by_winograd(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
+    """As `layers.correlate`, but in float32 whatever `dtype` is."""
+    return _each_group(_winograd, maps, kernel, padding)
+
+
+def by_patches(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
+    """As `layers.correlate` in bfloat16, but with a float32 result and no gradient."""
+    return _each_group(_patch_products, maps, kernel, padding)
+
+
+def _each_group(method: Callable[..., Maps], maps: Maps, kernel: Kernel, padding: int) -> Maps:
     groups = maps.shape[-1] // kernel.shape[2]
     kernels = jnp.split(kernel.astype(jnp.float32), groups, -1)
     pairs = zip(jnp.split(maps, groups, -1), kernels, strict=True)
-    return jnp.concatenate([_one_group(*pair, padding, dtype) for pair in pairs], -1)
+    return jnp.concatenate([method(*pair, padding) for pair in pairs], -1)
 
 
-def in_float32(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
-    """`correlate` by Winograd's method, whatever `dtype` is."""
-    return correlate(maps, kernel, padding, jnp.float32)
+def _forwards(maps: Maps, kernel: Kernel, padding: int) -> tuple[Maps, Any]:
+    return winograd.correlate(maps, kernel, padding), (maps, kernel)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _one_group(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> Maps:
-    if dtype == jnp.bfloat16:
-        return _patch_products(maps, kernel, padding)
-    return winograd.correlate(maps, kernel, padding)
-
-
-def _forwards(maps: Maps, kernel: Kernel, padding: int, dtype: Any) -> tuple[Maps, Any]:
-    return _one_group(maps, kernel, padding, dtype), (maps, kernel)
-
-
-def _backwards(padding: int, dtype: Any, inputs: Any, cotangent: Maps) -> tuple[Maps, Kernel]:
+def _backwards(padding: int, inputs: Any, cotangent: Maps) -> tuple[Maps, Kernel]:
     maps, kernel = inputs
     return (
-        _one_group(cotangent, kernel[::-1, ::-1].mT, len(kernel) - 1 - padding, dtype),
+        winograd.correlate(cotangent, kernel[::-1, ::-1].mT, len(kernel) - 1 - padding),
         winograd.kernel_gradient(maps, cotangent, len(kernel), padding),
     )
 
 
-_one_group.defvjp(_forwards, _backwards)
+_winograd = jax.custom_vjp(winograd.correlate, nondiff_argnums=(2,))
+_winograd.defvjp(_forwards, _backwards)
 
 
 def _patch_products(maps: Maps, kernel: Kernel, padding: int) -> Maps:

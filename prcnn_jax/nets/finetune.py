@@ -128,7 +128,7 @@ class Tuner:
 
 
 def _hold(crops: np.ndarray, devices: Devices) -> jax.Array:
-    """The crops on each device. One thread alone cannot fill the link to a GPU."""
+    """The crops on each device, sent in pieces side by side, with no copy made on the host."""
     # Parts have slightly different counts of crops; padded, they mostly share their programs.
     size = _round_up(len(crops), _HELD_CROPS_MULTIPLE) // _UPLOADS
 

@@ -21,10 +21,12 @@ def _pool_forwards(maps: Maps) -> tuple[Maps, Any]:
     best = max_pool(maps)
     count, rows, columns, channels = best.shape
     place = jnp.zeros(best.shape, jnp.int8)
-    for i, j in reversed(list(np.ndindex(3, 3))):
+    # Not `== best`: XLA may work the cells out again, with another rounding.
+    top = jnp.full_like(best, -jnp.inf)
+    for i, j in np.ndindex(3, 3):
         end = count, i + 2 * rows - 1, j + 2 * columns - 1, channels
         cells = jax.lax.slice(maps, (0, i, j, 0), end, (1, 2, 2, 1))
-        place = jnp.where(cells == best, 3 * i + j, place)
+        place, top = jnp.where(cells > top, 3 * i + j, place), jnp.maximum(cells, top)
     return best, (place, jnp.zeros((*maps.shape[1:3], 0)))
 
 

@@ -26,8 +26,7 @@ def plain(maps, kernel, stride, padding):
 
 
 def assert_same_with_gradients(ours, theirs, *inputs):
-    # Small whole numbers, which bfloat16 does not round.
-    cotangent = np.float32(RANDOM.integers(-9, 9, jax.eval_shape(theirs, *inputs).shape))
+    cotangent = RANDOM.standard_normal(jax.eval_shape(theirs, *inputs).shape, np.float32)
 
     def both(function, *inputs):
         result, backwards = jax.vjp(function, *inputs)
@@ -39,24 +38,31 @@ def assert_same_with_gradients(ours, theirs, *inputs):
 
 
 @pytest.mark.parametrize(
-    ("method", "dtype", "maps", "kernel", "stride", "padding"),
+    ("method", "maps", "kernel", "stride", "padding"),
     [
-        (cpu_convolution.correlate, jnp.float32, (1, 1, 2, 4), (3, 3, 4, 5), 1, 1),
-        (cpu_convolution.correlate, jnp.float32, (3, 50, 57, 6), (5, 5, 3, 4), 1, 2),
-        (cpu_convolution.correlate, jnp.float32, (2, 41, 70, 3), (11, 11, 3, 4), 4, 2),
-        (cpu_convolution.correlate, jnp.bfloat16, (3, 11, 7, 128), (3, 3, 128, 4), 1, 1),
-        (layers.correlate, jnp.float32, (2, 41, 70, 3), (11, 11, 3, 4), 4, 0),
+        (cpu_convolution.by_winograd, (1, 1, 2, 4), (3, 3, 4, 5), 1, 1),
+        (cpu_convolution.by_winograd, (3, 50, 57, 6), (5, 5, 3, 4), 1, 2),
+        (cpu_convolution.by_winograd, (2, 41, 70, 3), (11, 11, 3, 4), 4, 2),
+        (layers.correlate, (2, 41, 70, 3), (11, 11, 3, 4), 4, 0),
     ],
 )
-def test_convolution(monkeypatch, method, dtype, maps, kernel, stride, padding):
-    monkeypatch.setattr(cpu_convolution, "_PATCH_VALUES_AT_ONCE", 100_000)
+def test_convolution(method, maps, kernel, stride, padding):
     if stride > 1:
         method = functools.partial(layers.strided, method, stride)
     assert_same_with_gradients(
-        lambda x, w: method(x, w, padding, dtype),
+        lambda x, w: method(x, w, padding, np.float32),
         lambda x, w: plain(x, w, stride, padding),
-        *(np.float32(RANDOM.integers(-9, 9, shape)) for shape in (maps, kernel)),
+        *(RANDOM.standard_normal(shape, np.float32) for shape in (maps, kernel)),
     )
+
+
+@pytest.mark.parametrize("at_once", [100_000, 1_000_000])
+def test_convolution_in_bfloat16(monkeypatch, at_once):
+    monkeypatch.setattr(cpu_convolution, "_PATCH_VALUES_AT_ONCE", at_once)
+    maps = RANDOM.integers(-9, 9, (3, 11, 7, 128)).astype(np.float32)  # These are not rounded.
+    kernel = RANDOM.integers(-9, 9, (3, 3, 128, 4)).astype(np.float32)
+    found = jax.jit(lambda x, w: cpu_convolution.by_patches(x, w, 1, jnp.bfloat16))(maps, kernel)
+    np.testing.assert_array_equal(found, plain(maps, kernel, 1, 1))
 
 
 def test_pooling_with_ties():
