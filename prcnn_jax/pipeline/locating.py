@@ -114,9 +114,8 @@ def search(
         ("search", box_given, scored.key, finder.config.search, finder.prior),
         lambda: job.run(name, _search, ready, load, count, _SEARCH_COST),
     )
-    places = zip(found["boxes"], scored.columns["frame"], scored.sights, strict=True)
-    originals = [to_original(box, frame, sight.region) for box, frame, sight in places]
-    return np.stack(originals), found["presence"]
+    frames, regions = scored.columns["frame"], np.array([sight.region for sight in scored.sights])
+    return to_original(found["boxes"], frames[:, None], regions[:, None]), found["presence"]
 
 
 def _prepared(job: Job, finder: Finder) -> tuple[str, Finder]:

@@ -68,17 +68,14 @@ def cases(options: Options) -> Iterator[Case]:
             for name, block in blocks.items()
         }
         size = f"{count} photo{'s' * (count > 1)}, {dtype.name}"
+        targets = [Target(1)] if options.on_cpu else [_RATE] * (count > 1)
         yield Case(
             "predict",
             size,
             ours,
             passes,
             agree=_same_features,
-            targets=[]
-            if options.quick
-            else [Target(1)]
-            if options.on_cpu
-            else [_RATE] * (count > 1),
+            targets=[] if options.quick else targets,
             items=count,
             flops=count * _flops(config),
             dtype=dtype.name,
@@ -114,7 +111,7 @@ def _through_the_api(
         f"{len(photos)} photos, `prcnn.predict`",
         lambda: predict(model, photos, devices=devices),
         {name: repeated(function) for name, function in passes.items()},
-        agree=None,
+        agree=None,  # The row before holds these passes to our features.
         targets=[] if options.on_cpu else [_RATE],
         items=len(photos),
     )
