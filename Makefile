@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+VERSION := $(shell cat .python-version)
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
-
-KERNEL_TESTS = tests/ops tests/detect $(addprefix tests/nets/test_,layers.py alexnet.py vit.py finetune.py)
+UV = .uv/bin/uv
+INSTALL = $(UV) pip install --quiet --python $(BIN)/python
 
 .PHONY: install demo test lint benchmark gpu-check
 
@@ -18,25 +18,27 @@ lint: $(VENV)/installed-test
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadgroup --durations=10
+	$(BIN)/pytest -n 2 --dist loadgroup --durations=10 \
+		--jaxtyping-packages=prcnn_jax.ops,prcnn_jax.detect,beartype.beartype
 
 benchmark: $(VENV)/installed-test
 	mkdir -p runs
 	$(BIN)/python tools/benchmark.py --json runs/benchmark.json
 
-# On a machine with an NVIDIA GPU: test the kernels there and fill in the benchmark table.
-gpu-check: $(VENV)/installed-test
-	$(INSTALL) --editable ".[cuda]"
-	$(BIN)/python -c "from prcnn_jax import Devices; print(Devices.select('gpu').name)"
-	JAX_DEFAULT_MATMUL_PRECISION=highest $(BIN)/pytest $(KERNEL_TESTS)
-	mkdir -p runs
-	$(BIN)/python tools/benchmark.py --platform gpu --json runs/benchmark-gpu.json
+# Installs nothing: it uses the JAX and PyTorch that the machine has.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py
 
-$(BIN)/uv:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check uv
+# Any Python can install uv. Outside this folder, pyenv does not insist on .python-version.
+$(UV):
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
-$(VENV)/installed: setup.cfg requirements.txt | $(BIN)/uv
+# uv finds that version of Python on this machine, or downloads it.
+$(BIN)/python$(VERSION): | $(UV)
+	$(UV) venv --quiet --clear --seed --python $(VERSION) $(VENV)
+
+$(VENV)/installed: setup.cfg requirements.txt | $(BIN)/python$(VERSION) $(UV)
 	$(INSTALL) --compile-bytecode --editable .
 	touch $@
 
