@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # XLA uses half of an AVX-512 register unless it is asked before it starts.
 if "xla_cpu_prefer_vector_width" not in (_flags := os.environ.get("XLA_FLAGS", "")):

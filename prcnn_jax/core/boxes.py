@@ -5,14 +5,15 @@ In an array a missing box is all zeros: it has no area and overlaps nothing.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from prcnn_jax.core.records import Box
 
-Boxes = TypeVar("Boxes", bound=Any)
+type Boxes = Any
+"""A NumPy or JAX array."""
 
 
 def _namespace(*arrays: Any) -> Any:

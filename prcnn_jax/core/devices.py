@@ -14,11 +14,15 @@ from jax.experimental import multihost_utils
 
 from prcnn_jax.core.errors import InputError, suggest
 from prcnn_jax.core.files import user_cache
-from prcnn_jax.core.hardware import has_bfloat16
+from prcnn_jax.core.hardware import for_platform, has_bfloat16
 
 AXIS = "devices"
 PLATFORMS = ("cpu", "gpu", "tpu")
-_EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
+_INSTALL = {
+    "gpu": 'pip install ".[cuda]", or ".[cuda12]" for a driver before 580 or a card before Turing',
+    "tpu": 'pip install ".[tpu]"',
+}
+_COMPILED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,8 @@ class Devices:
             raise InputError(f"Unknown platform {platform}. {suggest(platform, PLATFORMS)}")
         try:
             found = jax.devices(platform)
-        except RuntimeError:
-            if platform not in _EXTRAS:
-                raise
-            raise InputError(
-                f"JAX sees no {platform.upper()}. If this machine has one, install its support "
-                f'with: pip install ".[{_EXTRAS[platform]}]". Otherwise use --platform cpu.'
-            ) from None
+        except RuntimeError as error:
+            raise InputError(_why_absent(platform, error)) from None
         if count is not None and not 1 <= count <= len(found):
             raise InputError(
                 f"--devices {count}: {len(found)} {found[0].platform} device(s) are present. "
@@ -84,14 +83,16 @@ class Devices:
 
     def batch_size(self, item_bytes: int, on_cpu: int, items: int | None = None) -> int:
         """A global batch: powers of two for each device, so that few shapes are compiled."""
+        with self.as_default():
+            most = for_platform(cpu=on_cpu, accelerator=256)
         fits = max(1, self.memory_bytes // 4 // item_bytes)
-        each = min(1 << fits.bit_length() - 1, on_cpu if self.platform == "cpu" else 256)
+        each = min(1 << fits.bit_length() - 1, most)
         if items is not None:
             each = min(each, 1 << (max(1, -(-items // self.count)) - 1).bit_length())
         return each * self.count
 
     def as_default(self) -> AbstractContextManager[None]:
-        """Work that is not spread runs on the first of these, though the machine has better."""
+        """Work outside `pmap` runs on the first of these, though the machine has better."""
         return jax.default_device(self.local[0])
 
     def own_rows(self, rows: np.ndarray) -> np.ndarray:
@@ -99,14 +100,14 @@ class Devices:
         return np.split(rows, jax.process_count())[jax.process_index()]
 
     def replicate(self, tree: Any) -> Any:
-        """Put a copy on each local device, once, for use as `spread`'s first argument."""
+        """Put a copy on each local device, once, for use as `pmap`'s first argument."""
         return jax.device_put(tree, self._sharding())
 
-    def scatter(self, rows: Any) -> Any:
-        """Start sending this host's rows to its devices, for use as `in_lockstep`'s batch."""
+    def shard(self, rows: Any) -> Any:
+        """Start sending this host's rows to its devices, for use as `pmap_across_hosts`'s batch."""
         return jax.device_put(self._divided(rows), self._sharding(AXIS))
 
-    def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def pmap(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Run `function(shared, batch)` with the batch's rows divided among the local devices.
 
         The call returns at once; `collect` waits for its result.
@@ -119,16 +120,16 @@ class Devices:
 
         return run
 
-    def in_lockstep(self, function: Callable[[Any, Any, Any], Any]) -> Any:
+    def pmap_across_hosts(self, function: Callable[[Any, Any, Any], Any]) -> Any:
         """Run `function(state, shared, batch)` on the devices of all hosts together.
 
-        `state` and `shared` are replicated and `batch` is scattered; `state` is donated. The
+        `state` and `shared` are replicated and `batch` is sharded; `state` is donated. The
         function must give every device the same result, which `sum_over_devices` lets it do.
         """
-        return _pmap_in_lockstep(function, self.everywhere)
+        return _pmap_across_hosts(function, self.everywhere)
 
     def collect(self, result: Any) -> Any:
-        """The rows of a `spread` call from every host, as NumPy arrays."""
+        """The rows of a `pmap` call from every host, as NumPy arrays."""
         rows = jax.tree.map(
             lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), jax.device_get(result)
         )
@@ -156,7 +157,7 @@ class Devices:
 
 
 def sum_over_devices(tree: Any) -> Any:
-    """For functions that run under `Devices.in_lockstep`."""
+    """For functions that run under `Devices.pmap_across_hosts`."""
     return jax.lax.psum(tree, AXIS)
 
 
@@ -182,13 +183,28 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
         ) from None
 
 
+def _why_absent(platform: str | None, error: RuntimeError) -> str:
+    if platform == "gpu":
+        try:
+            jax.devices("cuda")
+        except RuntimeError as cause:  # Only the error for this name has the driver's words.
+            error = cause if "initialize" in str(cause) else error
+    reason = " ".join(str(error).split()).rstrip(".")
+    if platform not in _INSTALL:
+        return f"JAX could not start: {reason}."
+    return (
+        f"JAX sees no {platform.upper()} ({reason}). If this machine has one, install its "
+        f"support with: {_INSTALL[platform]}. Otherwise use --platform cpu."
+    )
+
+
 @functools.lru_cache(maxsize=64)
 def _pmap(function: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
     return jax.pmap(function, AXIS, in_axes=(None, 0), devices=devices)
 
 
 @functools.lru_cache(maxsize=8)
-def _pmap_in_lockstep(function: Callable[[Any, Any, Any], Any], devices: tuple[Any, ...]) -> Any:
+def _pmap_across_hosts(function: Callable[[Any, Any, Any], Any], devices: tuple[Any, ...]) -> Any:
     return jax.pmap(
         function, AXIS, in_axes=(None, None, 0), out_axes=None, devices=devices, donate_argnums=0
     )
@@ -197,4 +213,6 @@ def _pmap_in_lockstep(function: Callable[[Any, Any, Any], Any], devices: tuple[A
 def _keep_compiled_programs() -> None:
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
+        if not os.environ.get("JAX_COMPILATION_CACHE_MAX_SIZE"):
+            jax.config.update("jax_compilation_cache_max_size", _COMPILED_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -4,14 +4,11 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
 
 from prcnn_jax.core.records import StageTime
-
-Item = TypeVar("Item")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -38,7 +35,7 @@ class Meter:
             left = (now - self.started) * (self._total - self.count) / max(self.count, 1)
             console.print(f"{self._name}: {self.count} of {self._total}, {left:.0f} s left")
 
-    def waiting_on(self, items: Iterable[Item]) -> Iterator[Item]:
+    def waiting_on[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """Pass `items` through, counting the time that they take to arrive."""
         asked = time.perf_counter()
         for item in items:

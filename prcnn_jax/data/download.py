@@ -1,7 +1,9 @@
 """CUB-200-2011, downloaded, checked and extracted by TensorFlow Datasets."""
 
+import functools
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import requests
 from filelock import FileLock
@@ -16,7 +18,7 @@ CUB_SHA256 = "0c685df5597a8b24909f6a7c9db6d11e008733779a671760afef78feb49bf081"
 CUB_BYTES = 1_150_585_339
 
 _NAME = "CUB_200_2011"
-_ANSWER_SECONDS = 20
+_SILENCE_SECONDS = 30
 _DISK_PER_BYTE = 2.2
 
 
@@ -48,12 +50,12 @@ def download_cub(
 
 
 def _check_ready(folder: Path, url: str, size: int) -> None:
-    """TFDS would retry a dead address for minutes, and wait on a silent one for ever."""
+    """TFDS would retry a dead address for minutes."""
     if shutil.disk_usage(folder).free < _DISK_PER_BYTE * size:
         raise OSError(
             f"it needs {_DISK_PER_BYTE * size / 1e9:.1f} GB free (PRCNN_CACHE names another folder)"
         )
-    with requests.get(url, stream=True, timeout=_ANSWER_SECONDS) as response:
+    with requests.get(url, stream=True, timeout=_SILENCE_SECONDS) as response:
         if not response.ok:
             raise OSError(f"the server answered {response.status_code} {response.reason}")
 
@@ -61,7 +63,7 @@ def _check_ready(folder: Path, url: str, size: int) -> None:
 def _fetch(scratch: Path, url: str, sha256: str, size: int) -> Path:
     import_tensorflow()
     import tensorflow_datasets as tfds
-    from tensorflow_datasets.core.download import checksums, download_manager, extractor
+    from tensorflow_datasets.core.download import checksums, download_manager, downloader, extractor
 
     manager = tfds.download.DownloadManager(
         download_dir=scratch,
@@ -71,8 +73,11 @@ def _fetch(scratch: Path, url: str, sha256: str, size: int) -> Path:
     archive = tfds.download.Resource(url=url, extract_method=tfds.download.ExtractMethod.TAR_GZ)
     if not console.is_terminal:
         tfds.disable_progress_bar()
+    # TFDS has no setting for a timeout, and `requests` ignores the sockets' default one.
+    open_url = functools.partial(downloader._open_url, timeout=_SILENCE_SECONDS)
     try:
-        return Path(manager.download_and_extract(archive))
+        with mock.patch.object(downloader, "_open_url", open_url):
+            return Path(manager.download_and_extract(archive))
     except download_manager.NonMatchingChecksumError:
         raise OSError("what arrived has the wrong checksum, so it was thrown away") from None
     except (tfds.download.DownloadError, extractor.ExtractError) as error:
@@ -82,6 +87,8 @@ def _fetch(scratch: Path, url: str, sha256: str, size: int) -> Path:
 def _cause(error: OSError) -> str:
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the connection broke part of the way through"
+    if isinstance(error, requests.RequestException) and "Read timed out" in str(error):
+        return f"the server sent nothing for {_SILENCE_SECONDS:g} seconds"
     if isinstance(error, requests.exceptions.SSLError):
         return "the server's certificate was not accepted"
     if isinstance(error, requests.RequestException):

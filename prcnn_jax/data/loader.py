@@ -1,28 +1,19 @@
 """Feeding devices: items are loaded on all cores, in order, ahead of their use."""
 
 import functools
+import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
+from prcnn_jax.core.batches import CORES, prefetch, stack
 
-Feed = Callable[[Callable[[int], Any], Int[np.ndarray, "batches rows"]], Iterable[Any]]
+type Feed = Callable[[Callable[[int], Any], Int[np.ndarray, "batches rows"]], Iterable[Any]]
 """Given a loader of one item's arrays and a table of item numbers, yields a batch for each row."""
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def batch_plan(count: int, size: int) -> Int[np.ndarray, "batches size"]:
-    """The item numbers of equal batches. The last item fills the last batch."""
-    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
 
 
 @functools.cache
@@ -52,17 +43,17 @@ def tf_batches(load: Callable[[int], Any], plan: Int[np.ndarray, "batches rows"]
             failures.append(error)
             return first
 
-    types = [np.asarray(leaf).dtype for leaf in first]
+    @tf.autograph.experimental.do_not_convert
+    def load_tensors(index: Any) -> tuple[Any, ...]:
+        types = [np.asarray(leaf).dtype for leaf in first]
+        return tuple(tf.nest.flatten(tf.numpy_function(load_leaves, [index], types)))
+
     # Nothing here is left to the autotuner, and a pass's end could wait a minute for it to wake.
     options = tf.data.Options()
     options.autotune.enabled = False
     batches = (
         tf.data.Dataset.from_tensor_slices(plan.ravel())
-        .map(
-            lambda index: tuple(tf.nest.flatten(tf.numpy_function(load_leaves, [index], types))),
-            num_parallel_calls=CORES,
-            deterministic=True,
-        )
+        .map(load_tensors, num_parallel_calls=CORES, deterministic=True)
         .batch(plan.shape[1])
         .prefetch(2)
         .with_options(options)
@@ -80,31 +71,5 @@ def thread_batches(
     load: Callable[[int], Any], plan: Int[np.ndarray, "batches rows"]
 ) -> Iterator[Any]:
     """The same batches from plain threads, for a machine without TensorFlow."""
-    items = ahead(load, plan.ravel().tolist(), 2 * plan.shape[1])
-    for row in plan:
-        yield stack([next(items) for _ in row])
-
-
-def ahead(load: Callable[[Item], Loaded], items: Iterable[Item], depth: int) -> Iterator[Loaded]:
-    """`map` on all cores that holds a bounded number of results."""
-    pending: deque[Future[Loaded]] = deque()
-    pool = ThreadPoolExecutor(CORES)
-    try:
-        for item in items:
-            pending.append(pool.submit(load, item))
-            if len(pending) > depth + CORES:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def stack(items: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *items)
-
-
-def unstack(batch: Any, count: int) -> list[Any]:
-    """The first `count` items of a batch."""
-    leaves, structure = jax.tree.flatten(batch)
-    return [jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(count)]
+    items = prefetch(load, plan.ravel().tolist(), 2 * plan.shape[1] + CORES)
+    return map(stack, itertools.batched(items, plan.shape[1]))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from prcnn_jax.core.errors import InputError
-from prcnn_jax.core.hardware import current_platform
+from prcnn_jax.core.hardware import for_platform
 from prcnn_jax.detect.priors import MixturePrior
 from prcnn_jax.detect.search_inputs import Inputs, checked, problems
 from prcnn_jax.detect.search_pairs import (
@@ -58,7 +58,7 @@ def search(
         absent: [B, P] log scores of each part being absent, which then has index -1.
     """
     inputs = checked(boxes, log_scores, prior, alpha, epsilon, valid, absent)
-    return _search(inputs, bool(prune), current_platform() == "cpu")
+    return _search(inputs, bool(prune), for_platform(cpu=True, accelerator=False))
 
 
 def search_all_triples(

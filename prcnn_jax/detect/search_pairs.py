@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from prcnn_jax.ops.fusion import stored
+from prcnn_jax.ops.fusion import materialize
 from prcnn_jax.ops.gaussians import Whitened, log_density
 
 
@@ -63,7 +63,7 @@ def all_pair_totals(problem: Problem) -> Float[Array, " n"]:
 
     An accelerator does this in one kernel, which writes no pair to memory.
     """
-    corners, scores, absent, prior, alpha, epsilon = stored(problem)
+    corners, scores, absent, prior, alpha, epsilon = materialize(problem)
 
     def best(part: int) -> Array:
         own = jax.tree.map(lambda leaf: leaf[part], prior)
@@ -76,7 +76,7 @@ def all_pair_totals(problem: Problem) -> Float[Array, " n"]:
 
 def complete(problem: Problem, root: Int[Array, ""]) -> Found:
     """The best parts for one root."""
-    candidates = stored(part_scores(problem, root))
+    candidates = materialize(part_scores(problem, root))
     best = candidates.max(axis=1)
     parts = jnp.where(best >= problem.absent, candidates.argmax(axis=1), -1)
     score = problem.scores[0, root] + jnp.maximum(best, problem.absent).sum()

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.core.hardware import precision_of
+from prcnn_jax.nets.network import Network
 from prcnn_jax.ops.warp import warp
 
 
@@ -21,8 +22,9 @@ class Canvas(NamedTuple):
     """[n, 4] from selective search, padded with missing boxes; n is 0 for a learned finder"""
 
     def cut(
-        self, boxes: Float[Array, "n 4"], side: int, network: Backbone, antialias: bool = True
+        self, boxes: Float[Array, "n 4"], side: int, network: Network, antialias: bool = True
     ) -> Float[Array, "n side side 3"]:
         """Warp boxes to squares; what lies outside the photo is the network's mean colour."""
         frame, boxes = self.frame * self.detail, boxes * self.detail
-        return warp(self.pixels, frame, boxes, side, network.mean_colour, antialias)
+        fill, precision = network.module.mean_colour, precision_of(network.module.dtype)
+        return warp(self.pixels, frame, boxes, side, fill, antialias, precision)

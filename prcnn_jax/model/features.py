@@ -11,17 +11,15 @@ from jaxtyping import Array, Bool, Float
 
 from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
-from prcnn_jax.core.hardware import current_platform
-from prcnn_jax.core.settings.networks import Layer
+from prcnn_jax.core.hardware import for_platform
 from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.nets.network import Network
 from prcnn_jax.ops.pool import pool
 from prcnn_jax.ops.warp import with_context
 
 # Settings may be passed to a compiled function; a change compiles it again.
 jax.tree_util.register_static(Config)
 
-_WARPS_AT_ONCE = {"cpu": 16, "gpu": 256, "tpu": 256}
 _PHOTOS = "photos"
 
 
@@ -42,7 +40,7 @@ class WindowFeatures:
     It works under `for_each_photo`.
     """
 
-    network: Backbone
+    network: Network
     config: Config
     canvas: Canvas
 
@@ -62,49 +60,50 @@ class WindowFeatures:
         whole = jnp.array([0.0, 0.0, size, size])
         return [self.map_of(whole, side) for side in sides], [side / size for side in sides]
 
-    def of(self, windows: Float[Array, "n 4"], layer: Layer | None = None) -> Float[Array, "n d"]:
+    def of(
+        self, windows: Float[Array, "n 4"], network: Network | None = None
+    ) -> Float[Array, "n d"]:
         settings = self.config.features
-        layer = layer or settings.layer
+        network = network or self.network
         regions = with_context(windows, settings.crop_size, settings.context)
         if settings.pooling == "warp":
-            return self._warped(regions, layer)
+            return self._warped(regions, network)
         if self.config.proposals.method == "learned":
             maps, scales = [self.square_map], [1.0]
             regions = boxes.reframe(regions, self.canvas.frame, self.square)
         else:
             maps, scales = self.pyramid
-        maps = [self.network.for_pooling(one[None])[0] for one in maps]
-        cells = self.network.pooled_side(settings.crop_size)
-        pooled = pool(maps, scales, self.network.grid, regions, cells, settings.crop_size)
-        return self.network.from_pooled(pooled, layer)
+        maps = [self.network.module.for_pooling(one[None])[0] for one in maps]
+        cells = self.network.module.pooled_side(settings.crop_size)
+        pooled = pool(maps, scales, self.network.module.grid, regions, cells, settings.crop_size)
+        return network.from_pooled(pooled)
 
     def descriptors(self, windows: Float[Array, "n 4"]) -> Float[Array, "n d"]:
         """What the `np` prior compares photos by: pool5, where the network has it."""
-        layer = self.config.features.layer
-        return self.of(windows, "pool5" if layer == "fc6" else layer).astype(jnp.float16)
+        return self.of(windows, self.network.without_fc6()).astype(jnp.float16)
 
     def map_of(self, region: Float[Array, "4"], side: int) -> Float[Array, "rows columns c"]:
         """The feature map of a region that is stretched to a square."""
         return self.network.feature_map(self.canvas.cut(region[None], side, self.network))[0]
 
-    def _warped(self, regions: Float[Array, "n 4"], layer: Layer) -> Float[Array, "n d"]:
+    def _warped(self, regions: Float[Array, "n 4"], network: Network) -> Float[Array, "n d"]:
         def embed(chunk: Float[Array, "k 4"]) -> Float[Array, "k d"]:
             side = self.config.features.crop_size
-            return self.network.embed(self.canvas.cut(chunk, side, self.network, False), layer)
+            return network.embed(self.canvas.cut(chunk, side, network, False))
 
         def unless_padding(chunk: Float[Array, "k 4"]) -> Float[Array, "k d"]:
             blank = jnp.zeros_like(jax.eval_shape(embed, chunk))
             return if_any_photo(boxes.present(chunk).any(), lambda: embed(chunk), blank)
 
         count = len(regions)
-        at_once = min(count, _WARPS_AT_ONCE[current_platform()])
+        at_once = min(count, for_platform(cpu=16, accelerator=256))
         chunks = jnp.pad(regions, ((0, -count % at_once), (0, 0))).reshape(-1, at_once, 4)
         features = jax.lax.map(unless_padding, chunks)
         return features.reshape(-1, features.shape[-1])[:count]
 
 
 def crops(
-    network: Backbone, config: Config, canvases: Canvas, regions: Float[Array, "b k 4"]
+    network: Network, config: Config, canvases: Canvas, regions: Float[Array, "b k 4"]
 ) -> Float[Array, "b k side side 3"]:
     """The classifier's view of regions, for a batch of photos."""
     side, smooth = config.features.crop_size, config.classifier.crops == "square"
@@ -112,7 +111,7 @@ def crops(
 
 
 def crop_features(
-    networks: Sequence[Backbone],
+    networks: Sequence[Network],
     config: Config,
     canvases: Canvas,
     regions: Float[Array, "b k 4"],
@@ -123,8 +122,8 @@ def crop_features(
     if mirror is not None:
         pixels = jnp.where(mirror, pixels[..., ::-1, :], pixels)
 
-    def embed(network: Backbone, own: Float[Array, "b j s s 3"]) -> Float[Array, "b j d"]:
-        flat = network.embed(own.reshape(-1, *own.shape[2:]), config.features.layer)
+    def embed(network: Network, own: Float[Array, "b j s s 3"]) -> Float[Array, "b j d"]:
+        flat = network.embed(own.reshape(-1, *own.shape[2:]))
         return flat.reshape(*own.shape[:2], -1)
 
     features = map(embed, networks, jnp.split(pixels, len(networks), axis=1))

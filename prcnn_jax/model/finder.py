@@ -17,7 +17,7 @@ from prcnn_jax.detect.search import search
 from prcnn_jax.detect.windows import Detectors, margins
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.model.features import WindowFeatures, for_each_photo, if_any_photo
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.nets.network import Network
 from prcnn_jax.proposals.learned import ProposalHead, Proposals, propose, refine
 
 PRESENT = 0.5
@@ -35,7 +35,7 @@ class Finder:
     parts: tuple[str, ...] = field(metadata={"static": True})
     seen: frozenset[str] = field(metadata={"static": True})
     """Hashes of the photos that it learned from."""
-    network: Backbone
+    network: Network
     scorer: Detectors | ProposalHead
     prior: MixturePrior | NeighbourIndex | None
 
@@ -87,7 +87,7 @@ def _propose(head: ProposalHead, photo: WindowFeatures) -> Windows:
     frame, config = photo.canvas.frame, photo.config
 
     def within(region: Float[Array, "4"], feature_map: Array) -> Proposals:
-        found = propose(head, feature_map, photo.network.grid, config.proposals.limit)
+        found = propose(head, feature_map, photo.network.module.grid, config.proposals.limit)
         moved = boxes.reframe(found.boxes, photo.square, region)
         return found._replace(boxes=boxes.intersect(moved, frame))
 

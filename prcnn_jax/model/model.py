@@ -14,7 +14,7 @@ from prcnn_jax.core.records import OBJECT, Status
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.model.features import crop_features
 from prcnn_jax.model.finder import PRESENT, Finder, locate
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.nets.network import Network
 
 
 @jax.tree_util.register_dataclass
@@ -26,7 +26,7 @@ class Model:
     """Hashes of the training photos, so that evaluation never scores one."""
     finder: Finder | None
     """None when the whole photo is classified."""
-    networks: tuple[Backbone, ...]
+    networks: tuple[Network, ...]
     """The classifier's: one that all slots share, or a fine-tuned one for each."""
     classifier: Classifier
     comparisons: dict[str, Classifier]

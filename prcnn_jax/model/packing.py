@@ -11,8 +11,7 @@ from prcnn_jax.detect.priors import MixturePrior, NeighbourIndex
 from prcnn_jax.detect.windows import Detectors
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Model
-from prcnn_jax.nets.backbone import Backbone
-from prcnn_jax.nets.load import restore_backbone
+from prcnn_jax.nets.network import Network
 from prcnn_jax.proposals.learned import ProposalHead
 from prcnn_jax.storage.bundle import Bundle, join
 
@@ -40,7 +39,7 @@ def pack_finder(finder: Finder) -> Bundle:
     return join({"settings": _settings(finder.config), "parts": finder.parts}, pieces)
 
 
-def unpack_finder(bundle: Bundle, network: Backbone) -> Finder:
+def unpack_finder(bundle: Bundle, network: Network) -> Finder:
     config = Config().set(bundle.facts["settings"])
     prior = None
     if "prior" in bundle.facts:
@@ -72,13 +71,13 @@ def pack_model(model: Model) -> Bundle:
 
 def unpack_model(bundle: Bundle) -> Model:
     facts = bundle.facts
-    networks = [restore_backbone(*bundle.piece(f"network{i}")) for i in range(facts["networks"])]
+    networks = [Network.restore(*bundle.piece(f"network{i}")) for i in range(facts["networks"])]
     classifier = Classifier(**bundle.piece("classifier").arrays)
     if len(facts["classes"]) != len(classifier.bias):
         raise ValueError(f"{len(facts['classes'])} names for {len(classifier.bias)} classes")
     finder = None
     if "finder" in facts:
-        own = "finder_network" in facts and restore_backbone(*bundle.piece("finder_network"))
+        own = "finder_network" in facts and Network.restore(*bundle.piece("finder_network"))
         finder = unpack_finder(bundle.piece("finder"), own or networks[0])
     return Model(
         Config().set(facts["settings"]),

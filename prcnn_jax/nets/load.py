@@ -1,18 +1,16 @@
-"""The backbone that the settings name, and a backbone back from its export."""
+"""The backbone that the settings name."""
 
 from pathlib import Path
-from typing import Any, get_args
-
-import numpy as np
 
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.nets.alexnet import CONVOLUTIONS, AlexNet, Form, Weights, pool5_side
-from prcnn_jax.nets.alexnet_import import read_alexnet
-from prcnn_jax.nets.alexnet_init import narrow_weights
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.nets.alexnet.init import narrow_weights
+from prcnn_jax.nets.alexnet.module import CONVOLUTIONS, Form, Weights, pool5_side
+from prcnn_jax.nets.alexnet.weights import read_alexnet
 from prcnn_jax.nets.download import RemoteFile, fetch
+from prcnn_jax.nets.network import Network
+from prcnn_jax.nets.vit.weights import load_vit
 
 IMAGENET_ALEXNET = RemoteFile(
     "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
@@ -21,11 +19,9 @@ IMAGENET_ALEXNET = RemoteFile(
 )
 
 
-def load_backbone(config: Config, progress: Progress) -> Backbone:
+def load_backbone(config: Config, progress: Progress) -> Network:
     """The network before any fine-tuning, with no layer above `config.features.layer`."""
     if config.features.layer == "tokens":
-        from prcnn_jax.nets.vit_weights import load_vit
-
         return load_vit(config.backbone, config.weights)
     needs_fc6 = config.features.layer == "fc6"
     form, weights = load_alexnet_weights(config, ("fc6",) if needs_fc6 else (), progress)
@@ -34,7 +30,7 @@ def load_backbone(config: Config, progress: Progress) -> Backbone:
             f"{config.weights} has no fc6 for crops of {config.features.crop_size} px, which "
             "features.layer=fc6 needs. Use --set features.layer=pool5, or a file that has it."
         )
-    return AlexNet(form, weights)
+    return Network.restore({"family": "alexnet", "form": form}, weights)
 
 
 def load_alexnet_weights(
@@ -60,16 +56,3 @@ def load_alexnet_weights(
 
 def pool5_size(form: Form, weights: Weights, config: Config) -> int:
     return pool5_side(form, config.features.crop_size) ** 2 * len(weights["conv5.bias"])
-
-
-def restore_backbone(architecture: dict[str, Any], arrays: dict[str, np.ndarray]) -> Backbone:
-    """The inverse of `Backbone.export`."""
-    if architecture.get("family") == "dinov2":
-        from prcnn_jax.nets.vit import ViT
-
-        return ViT.restore(architecture, arrays)
-    if architecture.get("family") != "alexnet" or architecture.get("form") not in get_args(Form):
-        raise InputError(
-            f"The model's network, {architecture}, is unknown to this release. Upgrade prcnn_jax."
-        )
-    return AlexNet(architecture["form"], arrays)

@@ -5,16 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from prcnn_jax.core.hardware import current_platform
+from prcnn_jax.core.hardware import for_platform
 
 
-def stored(arrays: Any) -> Any:
+def materialize(arrays: Any) -> Any:
     """The same arrays, computed once and written to memory before they are used.
 
     What feeds a gather or a reduction is otherwise redone for each element. The CPU's compiler
     drops optimisation barriers before it fuses, but it does not fuse across a branch.
     """
-    if current_platform() != "cpu":
+    if for_platform(cpu=False, accelerator=True):
         return jax.lax.optimization_barrier(arrays)
     always = jax.lax.optimization_barrier(jnp.asarray(True))
     return jax.lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), arrays)

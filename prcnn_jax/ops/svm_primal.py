@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from prcnn_jax.core.hardware import current_platform
+from prcnn_jax.core.hardware import for_platform
 
 _TOLERANCE = 3e-3
 _MAX_NEWTON_STEPS = 200
@@ -30,7 +30,7 @@ def solve_primal(
 
     `costs` is each row's sign times its cost.
     """
-    values = _CPU_BLOCK_VALUES if current_platform() == "cpu" else _ACCELERATOR_BLOCK_VALUES
+    values = for_platform(cpu=_CPU_BLOCK_VALUES, accelerator=_ACCELERATOR_BLOCK_VALUES)
     block = min(len(features), max(values // features.shape[1], costs.shape[1], 16))
     signs = jnp.sign(costs)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
 from prcnn_jax.core.boxes import Boxes, grow, sides
-from prcnn_jax.ops.fusion import stored
+from prcnn_jax.ops.fusion import materialize
 
 _BORDER = ((1, 2), (1, 2), (0, 0))
 
@@ -17,7 +17,7 @@ def with_context(boxes: Boxes, side: int, context: int) -> Boxes:
     return grow(boxes, side / (side - 2 * context))
 
 
-@functools.partial(jax.jit, static_argnames=("side", "antialias"))
+@functools.partial(jax.jit, static_argnames=("side", "antialias", "precision"))
 def warp(
     image: UInt8[Array, "H W 3"],
     frame: Float[Array, "4"],
@@ -25,19 +25,21 @@ def warp(
     side: int,
     fill: tuple | Float[Array, "3"],
     antialias: bool = False,
+    precision: str = "highest",
 ) -> Float[Array, "n side side 3"]:
     """Each box resampled bilinearly, as float32 from 0 to 255.
 
     `image` is a canvas and `frame` the photo within it; all else has the colour `fill`.
     `antialias` widens the filter where a box shrinks. It reads the whole canvas for each box,
-    so it suits a few boxes.
+    so it suits a few boxes, and its products take `precision`.
     """
     colour = jnp.asarray(fill, jnp.float32)
     inside = _within(frame[1::2], image.shape[0])[:, None] & _within(frame[::2], image.shape[1])
     photo = jnp.where(inside[..., None], image, colour)
     if antialias:
         # With the fill colour as zero, what lies beyond the canvas adds nothing to a sum.
-        return jax.vmap(lambda box: _filter(photo - colour, box, side))(boxes) + colour
+        with jax.default_matmul_precision(precision):
+            return jax.vmap(lambda box: _filter(photo - colour, box, side))(boxes) + colour
     positions = jax.vmap(lambda box: bin_centres(box, side))(boxes) - 0.5
     return sample_bilinear(photo, colour, positions)
 
@@ -56,9 +58,9 @@ def sample_bilinear(
     real = jnp.pad(jnp.ones((height, width, 1), bool), _BORDER)
     table = jnp.where(real, jnp.pad(image, _BORDER), outside).reshape(-1, channels)
     pitch = real.shape[1]
-    # Stored first, so that a position's whole part and its share come from one rounding.
-    positions = stored(jnp.clip(positions + 1, 0, jnp.array([[width + 1], [height + 1]])))
-    table, before, share = stored((table, positions.astype(jnp.uint32), positions % 1))
+    # Materialized first, so that a position's whole part and its share come from one rounding.
+    positions = materialize(jnp.clip(positions + 1, 0, jnp.array([[width + 1], [height + 1]])))
+    table, before, share = materialize((table, positions.astype(jnp.uint32), positions % 1))
     index = before[:, 1, :, None] * pitch + before[:, 0, None, :]
     across, down = share[:, 0, None, :, None], share[:, 1, :, None, None]
 

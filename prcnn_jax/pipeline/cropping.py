@@ -13,9 +13,8 @@ from jaxtyping import Float, Int
 from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
 from prcnn_jax.model.features import crop_features, crops
-from prcnn_jax.nets.backbone import Backbone
-from prcnn_jax.nets.finetune import finetune
-from prcnn_jax.nets.load import restore_backbone
+from prcnn_jax.nets.finetune.loop import finetune
+from prcnn_jax.nets.network import Network
 from prcnn_jax.pipeline.job import Job
 from prcnn_jax.pipeline.sights import Sight, keys
 from prcnn_jax.storage.bundle import Bundle, join
@@ -26,7 +25,7 @@ from prcnn_jax.storage.checkpoints import Checkpoints
 def features(
     job: Job,
     name: str,
-    networks: Sequence[Backbone],
+    networks: Sequence[Network],
     config: Config,
     sights: Sequence[Sight],
     regions: Float[np.ndarray, "n k 4"],
@@ -44,13 +43,13 @@ def features(
 
 def tune_networks(
     job: Job,
-    base: Backbone,
+    base: Network,
     config: Config,
     slots: Sequence[str],
     sights: Sequence[Sight],
     regions: Float[np.ndarray, "n slots 4"],
     labels: Int[np.ndarray, " n"],
-) -> tuple[tuple[Backbone, ...], dict[str, Columns]]:
+) -> tuple[tuple[Network, ...], dict[str, Columns]]:
     """One network for each slot, fine-tuned on that slot's crops, and their curves by name."""
     base_key, ready = job.prepared(base, config)
     # Fine-tuning also reads the layers above those that `base` keeps.
@@ -70,7 +69,7 @@ def tune_networks(
             name=f"fine-tuning {slot}",
             devices=job.devices,
             progress=job.progress,
-            checkpoints=Checkpoints(scratch.folder / "checkpoints", job.devices),
+            checkpoints=Checkpoints(scratch.folder / "checkpoints", job.devices, job.progress),
         )
         return join({}, {"network": Bundle(*network.export()), "curves": Bundle({}, curves)})
 
@@ -86,7 +85,7 @@ def tune_networks(
         with job.cache.scratch(key) as scratch:
             tuned = job.cache.value(name, key, functools.partial(tune, slot, rows, own, scratch))
         networks[i] = job.once(
-            fingerprint(key), functools.partial(restore_backbone, *tuned.piece("network"))
+            fingerprint(key), functools.partial(Network.restore, *tuned.piece("network"))
         )
         curves[name] = tuned.piece("curves").arrays
     return tuple(networks), curves

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from prcnn_jax.core import boxes
+from prcnn_jax.core.batches import take
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.images import read_view
 from prcnn_jax.core.records import Example, by_photo
-from prcnn_jax.data.loader import unstack
 from prcnn_jax.detect import mining, priors, windows
 from prcnn_jax.detect.windows import Detectors
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.model.features import WindowFeatures, for_each_photo
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.packing import pack_arrays, pack_scorer, unpack_scorer
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.nets.network import Network
 from prcnn_jax.pipeline.job import Job
 from prcnn_jax.pipeline.locating import true_sights, window_settings
 from prcnn_jax.pipeline.looking import photo_cost
@@ -37,7 +37,7 @@ class _Lesson:
 
     job: Job
     config: Config
-    network: Backbone
+    network: Network
     sights: list[Sight]
     objects: np.ndarray
     """[examples, most in a photo, slots, 4]: the example first, then its photo's other animals"""
@@ -45,7 +45,7 @@ class _Lesson:
 
 
 def train_finder(
-    job: Job, examples: Sequence[Example], parts: tuple[str, ...], network: Backbone, config: Config
+    job: Job, examples: Sequence[Example], parts: tuple[str, ...], network: Network, config: Config
 ) -> tuple[Finder, dict[str, Columns]]:
     """The finder, and its training curves by name."""
     network_key, ready = job.prepared(network, config)
@@ -106,7 +106,7 @@ def _fit_head(lesson: _Lesson, scratch: Cache) -> Bundle:
     head, curves = train_head(
         views["maps"],
         views["targets"],
-        lesson.network.grid,
+        lesson.network.module.grid,
         config.learned,
         config.seed,
         job.progress,
@@ -114,7 +114,7 @@ def _fit_head(lesson: _Lesson, scratch: Cache) -> Bundle:
     return join({}, {"scorer": pack_scorer(head), "curves": Bundle({}, curves)})
 
 
-def _maps(network: Backbone, batch: Any) -> Columns:
+def _maps(network: Network, batch: Any) -> Columns:
     pixels, targets = batch
     maps = network.feature_map(pixels.astype(jnp.float32))
     return {"maps": maps.astype(jnp.float16), "targets": targets}
@@ -132,7 +132,7 @@ def _fit_detectors(lesson: _Lesson, scratch: Cache) -> Bundle:
             load = job.loader(lesson.sights, lesson.objects, config, proposals=True)
             for rows, root in job.run(name, _mine, shared, load, count, photo_cost(config)):
                 roots.append(root)
-                yield from unstack(rows, len(root))
+                yield from (take(rows, i) for i in range(len(root)))
 
         kept = pack_arrays(mining.keep_best(photos(), memory))
         return join({}, {"rows": kept, "roots": Bundle({}, {"features": np.concatenate(roots)})})

@@ -14,7 +14,7 @@ from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.records import OBJECT, Dataset, Example
 from prcnn_jax.model.finder import PRESENT, Finder
 from prcnn_jax.model.model import Model
-from prcnn_jax.nets.backbone import Backbone
+from prcnn_jax.nets.network import Network
 from prcnn_jax.pipeline import cropping, locating
 from prcnn_jax.pipeline.classifiers import Taught, fit_classifiers
 from prcnn_jax.pipeline.finder_training import train_finder
@@ -65,7 +65,7 @@ def fit(
         sum(placing.unseen for placing in placings),
     )
     regions = functools.partial(crop_boxes, config=config) if finder else np.asarray
-    networks: tuple[Backbone, ...] = (base,)
+    networks: tuple[Network, ...] = (base,)
     if config.finetune.steps != 0:
         slots = (OBJECT, *(finder.parts if finder else ()))
         networks, tuning = cropping.tune_networks(
@@ -73,7 +73,7 @@ def fit(
         )
         curves |= tuning
 
-    def views(name: str, own: Sequence[Backbone], places: list[Placed], grow: Any) -> np.ndarray:
+    def views(name: str, own: Sequence[Network], places: list[Placed], grow: Any) -> np.ndarray:
         def one(view: int, placing: Placed) -> np.ndarray:
             moved, mirror = training_view(placing.boxes, view, config.seed)
             stage = f"training {name}, view {view + 1}"

@@ -4,25 +4,24 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
+from prcnn_jax.core.batches import batch_plan
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.files import atomic
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.data.loader import Feed, batch_plan, tf_batches
+from prcnn_jax.data.loader import Feed, tf_batches
 from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.nets.backbone import Backbone
 from prcnn_jax.nets.load import load_backbone
+from prcnn_jax.nets.network import Network
 from prcnn_jax.pipeline.sights import Sight, to_canvas, to_working, view_side, widen
 from prcnn_jax.proposals.selective_search import selective_search
 from prcnn_jax.storage.cache import Cache, fingerprint
 from prcnn_jax.storage.run_folder import RunFolder
-
-Item = TypeVar("Item")
 
 _CROP_BYTES = 48 << 20
 """A generous guess at the device memory that one crop's pass through a network takes."""
@@ -34,22 +33,22 @@ class Job:
     progress: Progress
     cache: Cache
     feed: Feed
-    _loaded: dict[Any, Backbone] = field(default_factory=dict)
-    _networks: dict[Any, tuple[Backbone, str, Backbone]] = field(default_factory=dict)
+    _loaded: dict[Any, Network] = field(default_factory=dict)
+    _networks: dict[Any, tuple[Network, str, Network]] = field(default_factory=dict)
 
-    def backbone(self, config: Config) -> Backbone:
+    def backbone(self, config: Config) -> Network:
         """The network that the settings name, loaded once."""
         features = config.features
         entry = (config.backbone, config.weights, config.seed, features.layer, features.crop_size)
         return self.once(entry, lambda: load_backbone(config, self.progress))
 
-    def once(self, key: Hashable, load: Callable[[], Backbone]) -> Backbone:
+    def once(self, key: Hashable, load: Callable[[], Network]) -> Network:
         """One copy of a network, however many variations use it."""
         if key not in self._loaded:
             self._loaded[key] = load()
         return self._loaded[key]
 
-    def prepared(self, network: Backbone, config: Config) -> tuple[str, Backbone]:
+    def prepared(self, network: Network, config: Config) -> tuple[str, Network]:
         """A network's fingerprint, and its copy on the devices at the run's precision."""
         dtype = self.devices.dtype(config.precision)
         entry = (id(network), dtype)
@@ -92,7 +91,7 @@ class Job:
         devices = self.devices
         size = batch_size(devices, crops_each, count)
         plan = batch_plan(count, size)
-        step, shared = devices.spread(function), devices.replicate(shared)
+        step, shared = devices.pmap(function), devices.replicate(shared)
         with self.progress.stage(name, count, unit) as meter:
             batches = meter.waiting_on(self.feed(load, devices.own_rows(plan.T).T))
             for result in one_behind(step(shared, batch) for batch in batches):
@@ -117,7 +116,7 @@ def batch_size(devices: Devices, crops_each: float, count: int) -> int:
     return devices.batch_size(int(crops_each * _CROP_BYTES), on_cpu, count)
 
 
-def one_behind(items: Iterable[Item]) -> Iterator[Item]:
+def one_behind[Item](items: Iterable[Item]) -> Iterator[Item]:
     """Yield each item only once the next is made, so that the device always has work queued."""
     held: list[Item] = []
     for item in items:
@@ -140,4 +139,5 @@ def open_job(
     with run.claimed(*also_writes) if devices.is_writer else nullcontext(), devices.as_default():
         devices.agree(True)
         progress.say(f"Using {devices.name}")
-        yield Job(devices, progress, Cache(run.cache, devices, progress), feed)
+        cache = Cache(run.cache, devices, progress)
+        yield Job(devices, progress, cache, feed)

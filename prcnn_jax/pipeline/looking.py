@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prcnn_jax.core import boxes
+from prcnn_jax.core.batches import CORES, prefetch, stack, take
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.errors import PhotoError
 from prcnn_jax.core.images import Source, View, read_view
 from prcnn_jax.core.records import Box
-from prcnn_jax.data.loader import ahead, stack, unstack
 from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.model.finder import PRESENT
 from prcnn_jax.pipeline import sights
@@ -56,7 +56,7 @@ class Looker:
         count: int,
         finding: bool = True,
     ) -> None:
-        self._step, self._shared = devices.spread(function), devices.replicate(shared)
+        self._step, self._shared = devices.pmap(function), devices.replicate(shared)
         self._config, self._devices, self._finding = config, devices, finding
         self._size = batch_size(devices, photo_cost(config) if finding else 4, count)
 
@@ -108,7 +108,7 @@ class Looker:
     def _answered(
         self, requests: Iterable[tuple[Source, Box | None]]
     ) -> Iterator[list[Look | PhotoError]]:
-        read = ahead(self._read, requests, self._size)
+        read = prefetch(self._read, requests, self._size + CORES)
         batches = iter(lambda: list(itertools.islice(read, self._size)), [])
         for batch, result in one_behind((batch, self._start(batch)) for batch in batches):
             finished = self._finish([look for look in batch if isinstance(look, Look)], result)
@@ -126,7 +126,9 @@ class Looker:
         answers = self._devices.collect(result)
         frames, regions = stack([(x.canvas.frame, np.array(x.view.region)) for x in looks])
         found = sights.to_original(answers.boxes[: len(looks)], frames[:, None], regions[:, None])
-        for look, answer, own in zip(looks, unstack(answers, len(looks)), found, strict=True):
+        for look, answer, own in zip(
+            looks, (take(answers, i) for i in range(len(looks))), found, strict=True
+        ):
             yield look._replace(answer=answer, found=own)
 
     def _read(self, request: tuple[Source, Box | None]) -> Look | PhotoError:

@@ -9,8 +9,8 @@ import numpy as np
 
 from prcnn_jax.classify import Classifier, Verdict, classify, crop_boxes
 from prcnn_jax.core import boxes
+from prcnn_jax.core.batches import batch_plan
 from prcnn_jax.core.records import OBJECT, Dataset, Example, Photo, by_photo
-from prcnn_jax.data.loader import batch_plan
 from prcnn_jax.metrics import Outcome
 from prcnn_jax.model.finder import PRESENT, Finder
 from prcnn_jax.model.model import Model, status
@@ -80,7 +80,7 @@ def answer(
         true_boxes=located.true,
         probabilities=outcome.probabilities | probabilities,
         found=found,
-        status=list(map(status, located.presence, verdicts["box_unknown"].sure)),
+        status=list(map(status, located.presence, verdicts["box_unknown"].sure.tolist())),
         best_overlap=located.scored.best_overlap(located.true),
     )
 
@@ -93,7 +93,7 @@ def _on_whole_photos(job: Job, model: Model, dataset: Dataset, matched: list[Exa
     numbers = {name: label for label, name in enumerate(model.classes)}
     labels = np.array([numbers.get(dataset.classes[example.label], -1) for example in matched])
     probabilities = dict.fromkeys(("box_unknown", "whole_photo"), np.asarray(verdict.probabilities))
-    statuses = [status(1.0, sure) for sure in verdict.sure]
+    statuses = [status(1.0, sure) for sure in verdict.sure.tolist()]
     return Outcome(model.classes, model.slots, labels, 0 * frames, probabilities, {}, statuses)
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from prcnn_jax.core.batches import prefetch
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.records import Dataset
-from prcnn_jax.data.loader import Feed, ahead, tf_batches
+from prcnn_jax.data.loader import Feed, tf_batches
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Model
 from prcnn_jax.pipeline.classifiers import cross_validated
@@ -103,7 +104,7 @@ def _record(job: Job, fitted: Fitted, dataset: Dataset, results: Results) -> Rec
         jpegs = []
         with job.progress.stage(name, len(rows), "photos") as meter:
             config = fitted.model.config
-            for crops in ahead(lambda i: thumbnails(sights[i].view(config), found[i]), rows, 4):
+            for crops in prefetch(lambda i: thumbnails(sights[i].view(config), found[i]), rows, 4):
                 jpegs += crops
                 meter.advance()
         ends = np.cumsum([len(jpeg) for jpeg in jpegs])

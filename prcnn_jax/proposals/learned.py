@@ -5,13 +5,16 @@ far each edge of that box is to be trusted. The scores of a slot are one softmax
 and "absent".
 """
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
+from flax import linen as nn
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
 from prcnn_jax.core import boxes as geometry
@@ -45,27 +48,18 @@ class Proposals(NamedTuple):
     presence: Float[Array, "slots"]
 
 
-class _Dense(nnx.Module):
-    def __init__(self, arrays: Mapping[str, np.ndarray], name: str) -> None:
-        self.kernel = nnx.Param(arrays[f"{name}.kernel"])
-        self.bias = nnx.Param(arrays[f"{name}.bias"])
-
-    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        rows = x.reshape(-1, x.shape[-1]) @ self.kernel[...] + self.bias[...]
-        return rows.reshape(*x.shape[:-1], -1)
+_dense = functools.partial(nn.Dense, precision="highest")
 
 
-class _Block(nnx.Module):
+class _Block(nn.Module):
     """A residual 1 x 3 and 3 x 1 convolution, as products: XLA trains those far faster on a CPU."""
 
-    def __init__(self, arrays: Mapping[str, np.ndarray], name: str, dilation: int) -> None:
-        self.across = _Dense(arrays, f"{name}.across")
-        self.down = _Dense(arrays, f"{name}.down")
-        self.dilation = dilation
+    dilation: int
 
+    @nn.compact
     def __call__(self, x: Float[Array, "b rows columns w"]) -> Float[Array, "b rows columns w"]:
-        hidden = jax.nn.relu(self.across(self._with_neighbours(x, axis=2)))
-        return x + self.down(self._with_neighbours(hidden, axis=1))
+        hidden = nn.relu(_dense(x.shape[-1], name="across")(self._with_neighbours(x, axis=2)))
+        return x + _dense(x.shape[-1], name="down")(self._with_neighbours(hidden, axis=1))
 
     def _with_neighbours(self, x: Array, axis: int) -> Array:
         def shifted(step: int) -> Array:
@@ -76,15 +70,27 @@ class _Block(nnx.Module):
         return jnp.concatenate([shifted(step), x, shifted(-step)], axis=-1)
 
 
-class ProposalHead(nnx.Module):
-    def __init__(self, arrays: Mapping[str, np.ndarray], dilations: tuple[int, ...]) -> None:
-        self.mean = nnx.BatchStat(arrays["mean"])
-        self.deviation = nnx.BatchStat(arrays["deviation"])
-        self.embed = _Dense(arrays, "embed")
-        self.blocks = nnx.List(
-            [_Block(arrays, f"blocks.{i}", step) for i, step in enumerate(dilations)]
-        )
-        self.output = _Dense(arrays, "output")
+class _Layers(nn.Module):
+    width: int
+    outputs: int
+    dilations: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b rows columns c"]) -> Float[Array, "b rows columns o"]:
+        x = _dense(self.width, name="embed")(x)
+        for i, dilation in enumerate(self.dilations):
+            x = _Block(dilation, name=f"blocks.{i}")(x)
+        return _dense(self.outputs, name="output")(nn.relu(x))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ProposalHead:
+    module: _Layers = field(metadata={"static": True})
+    params: dict[str, Any]
+    mean: Float[Array | np.ndarray, " c"]
+    """Of each channel of the training maps; likewise the deviation."""
+    deviation: Float[Array | np.ndarray, " c"]
 
     @classmethod
     def untrained(
@@ -110,16 +116,21 @@ class ProposalHead(nnx.Module):
     @classmethod
     def restore(cls, architecture: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         """The inverse of `export`. The arrays may have been stored as float16."""
-        arrays = {name: np.asarray(array, np.float32) for name, array in arrays.items()}
-        return cls(arrays, tuple(architecture["dilations"]))
+        floats = {name: np.asarray(array, np.float32) for name, array in arrays.items()}
+        mean, deviation = floats.pop("mean"), floats.pop("deviation")
+        width, outputs = floats["output.kernel"].shape
+        module = _Layers(width, outputs, tuple(architecture["dilations"]))
+        # A block's own name, such as "blocks.0", holds a dot.
+        params = unflatten_dict({tuple(name.rsplit(".", 2)): x for name, x in floats.items()})
+        return cls(module, params, mean, deviation)
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The architecture as JSON, and the float32 weights by stable names."""
-        arrays = {
-            ".".join(map(str, path)): np.asarray(variable[...])
-            for path, variable in nnx.to_flat_state(nnx.state(self))
+        arrays = flatten_dict(self.params, sep=".") | {
+            "mean": self.mean,
+            "deviation": self.deviation,
         }
-        return {"dilations": [block.dilation for block in self.blocks]}, arrays
+        return {"dilations": list(self.module.dilations)}, jax.device_get(arrays)
 
     def __call__(
         self,
@@ -129,12 +140,9 @@ class ProposalHead(nnx.Module):
     ) -> Cells:
         """`Cells` with a leading batch axis."""
         batch, rows, columns, _ = maps.shape
-        mean, deviation = jax.lax.stop_gradient((self.mean[...], self.deviation[...]))
-        x = self.embed((maps.astype(jnp.float32) - mean) * (dropout / deviation))
-        for block in self.blocks:
-            x = block(x)
-        raw = self.output(jax.nn.relu(x)).reshape(batch, rows * columns, -1, _CELL_OUTPUTS)
-        raw = raw.swapaxes(1, 2)
+        x = (maps.astype(jnp.float32) - self.mean) * (dropout / self.deviation)
+        raw: Any = self.module.apply({"params": self.params}, x)
+        raw = raw.reshape(batch, rows * columns, -1, _CELL_OUTPUTS).swapaxes(1, 2)
         # sinh is linear near zero and exponential far off: fine steps close by, and a long reach.
         reach = jnp.sinh(jnp.clip(raw[..., 1:5] + 1, -6, 6)) * grid[1]
         centres = cell_centres(rows, columns, grid)
@@ -168,7 +176,7 @@ def propose(
     limit: int,
 ) -> Proposals:
     """The best `limit` boxes for each slot of one image, or fewer if its map is small."""
-    cells = Cells(*(field[0] for field in head(feature_map[None], grid)))
+    cells = Cells(*(rows[0] for rows in head(feature_map[None], grid)))
     count = min(-(-limit // _HYPOTHESES), cells.logits.shape[1])
     logits, best = jax.lax.top_k(cells.logits, count)
     own = jnp.take_along_axis(cells.boxes, best[..., None], axis=1)

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import optax
 from jaxtyping import Array, Float, Float16
 
 from prcnn_jax.core import boxes as geometry
+from prcnn_jax.core.batches import prefetch
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.settings.learned import LearnedSettings
 from prcnn_jax.proposals.learned import Cells, ProposalHead, cell_centres, vote_on_edges
@@ -38,20 +41,20 @@ def train_head(
     head = ProposalHead.untrained(
         *_channel_statistics(maps), targets.shape[2], settings.width, DILATIONS, rng
     )
-    state, losses = _start(head, settings), []
+    state = jax.jit(_optimiser(settings).init)(head.params)
+
+    def dispatch(batch: tuple[np.ndarray, ...]) -> Array:
+        nonlocal head, state
+        head, state, loss = _step(head, state, *batch, grid=grid, settings=settings)
+        return loss
+
+    losses = []
     with progress.stage("Proposal head", settings.steps, "steps") as meter:
-        for batch in meter.waiting_on(_batches(maps, targets, settings, rng)):
-            head, state, loss = _step(head, state, *batch, grid=grid, settings=settings)
+        started = map(dispatch, meter.waiting_on(_batches(maps, targets, settings, rng)))
+        for loss in prefetch(jax.device_get, started, depth=1, threads=1):
             losses.append(loss)
-            # One step runs while the next is read, and no more batches than that are held.
-            jax.block_until_ready(losses[-2:-1])
             meter.advance()
-    return jax.device_get(head), {"loss": np.array(jax.device_get(losses))}
-
-
-@functools.partial(jax.jit, static_argnames="settings")
-def _start(head: ProposalHead, settings: LearnedSettings) -> optax.OptState:
-    return _optimiser(settings).init(jax.tree.leaves(head))
+    return jax.device_get(head), {"loss": np.array(losses)}
 
 
 @functools.partial(jax.jit, static_argnames=("grid", "settings"))
@@ -64,17 +67,17 @@ def _step(
     grid: tuple[float, float],
     settings: LearnedSettings,
 ) -> tuple[ProposalHead, optax.OptState, Array]:
-    weights, structure = jax.tree.flatten(head)
     centres = cell_centres(maps.shape[1], maps.shape[2], grid)
     view_loss = functools.partial(_view_loss, centres=centres, stride=grid[1])
 
-    def mean_loss(weights: list[Array]) -> Array:
-        cells = jax.tree.unflatten(structure, weights)(maps, grid, dropout)
+    def mean_loss(params: Any) -> Array:
+        cells = replace(head, params=params)(maps, grid, dropout)
         return jax.vmap(view_loss)(cells, targets).mean()
 
-    loss, gradients = jax.value_and_grad(mean_loss)(weights)
-    updates, state = _optimiser(settings).update(gradients, state, weights)
-    return jax.tree.unflatten(structure, optax.apply_updates(weights, updates)), state, loss
+    loss, gradients = jax.value_and_grad(mean_loss)(head.params)
+    with jax.default_matmul_precision("highest"):
+        updates, state = _optimiser(settings).update(gradients, state, head.params)
+    return replace(head, params=optax.apply_updates(head.params, updates)), state, loss
 
 
 def _channel_statistics(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,11 +14,13 @@ from safetensors import SafetensorError
 
 from prcnn_jax import __version__
 from prcnn_jax.core.devices import Devices
-from prcnn_jax.core.files import atomic, remove
+from prcnn_jax.core.files import atomic, remove, write_text
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.storage.bundle import Bundle, read_bundle, write_bundle
 
-Columns = dict[str, np.ndarray]
+type Columns = dict[str, np.ndarray]
+
+PROPOSALS = "proposals"
 
 
 def fingerprint(*things: Any) -> str:
@@ -50,6 +52,17 @@ class Cache:
     folder: Path
     devices: Devices
     progress: Progress
+
+    def note_release(self) -> None:
+        """Say so once if another release left work here, since this one uses none of it."""
+        stamp = self.folder / f"release-{__version__}"
+        if self.devices.is_writer and not stamp.exists():
+            if any(path.name != PROPOSALS for path in self.folder.glob("*")):
+                self.progress.say(
+                    f"Another release wrote {self.folder}. Its stages, and any unfinished "
+                    "fine-tuning, start again; selective search's windows are kept."
+                )
+            write_text(stamp, "")
 
     def value(self, name: str, depends: Any, compute: Callable[[], Bundle]) -> Bundle:
         def write(path: Path) -> None:

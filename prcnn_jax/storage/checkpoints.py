@@ -5,6 +5,7 @@ touches the disk, and a checkpoint gets its name only once it is whole.
 """
 
 import errno
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.files import PARTIAL_SUFFIX, atomic, remove
+from prcnn_jax.core.progress import Progress
 
 _PREFIX = "step-"
 
@@ -19,8 +21,8 @@ _PREFIX = "step-"
 class Checkpoints:
     """The latest checkpoint of one network, in a folder of its own."""
 
-    def __init__(self, folder: Path, devices: Devices) -> None:
-        self._folder, self._devices = folder.absolute(), devices
+    def __init__(self, folder: Path, devices: Devices, progress: Progress) -> None:
+        self._folder, self._devices, self._progress = folder.absolute(), devices, progress
 
     def save(self, step: int, arrays: dict[str, np.ndarray]) -> None:
         if not self._devices.is_writer:
@@ -50,12 +52,12 @@ class Checkpoints:
         self._remove_all_but(paths.get(step))
         if not step:
             return 0, like
-        try:
+        with suppress(OSError, ValueError, KeyError):
             arrays = _checkpointer().restore(paths[step], item=like)
-        except (OSError, ValueError, KeyError):
-            return 0, like
-        fits = all(np.shape(arrays[name]) == array.shape for name, array in like.items())
-        return (step, arrays) if fits else (0, like)
+            if all(np.shape(arrays[name]) == array.shape for name, array in like.items()):
+                return step, arrays
+        self._progress.say(f"{paths[step]} cannot be resumed, so fine-tuning starts again.")
+        return 0, like
 
     def _saved(self) -> list[Path]:
         return [p for p in self._folder.glob(f"{_PREFIX}*") if p.name[len(_PREFIX) :].isdecimal()]

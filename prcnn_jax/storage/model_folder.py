@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -15,8 +15,6 @@ from prcnn_jax.storage.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
-
-Unpacked = TypeVar("Unpacked")
 
 
 def save_folder(folder: Path, bundle: Bundle) -> None:
@@ -43,7 +41,7 @@ def find_folder(path: Path) -> Path:
     raise InputError(f"{path}: {cause}. Give the --out folder of a finished `prcnn train`.")
 
 
-def load_folder(path: Path, unpack: Callable[[Bundle], Unpacked]) -> Unpacked:
+def load_folder[Unpacked](path: Path, unpack: Callable[[Bundle], Unpacked]) -> Unpacked:
     folder = find_folder(path)
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())

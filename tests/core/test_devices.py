@@ -14,6 +14,23 @@ def test_a_missing_accelerator_says_what_to_install():
         Devices.select("gpu")
 
 
+def test_a_gpu_that_fails_to_start_gives_jaxs_reason(monkeypatch):
+    def devices(platform):
+        cause = "failed to initialize: driver too old" if platform == "cuda" else "is unknown"
+        raise RuntimeError(f"Backend {platform} {cause}.")
+
+    monkeypatch.setattr(jax, "devices", devices)
+    with pytest.raises(InputError, match=r"driver too old.*\[cuda12\]"):
+        Devices.select("gpu")
+
+
+def test_the_compilation_cache_has_a_limit(monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_MAX_SIZE", raising=False)
+    Devices.select()
+    assert jax.config.jax_compilation_cache_max_size == 1 << 30
+
+
 @pytest.mark.parametrize(
     ("platform", "count", "message"),
     [("cpuu", None, "Did you mean cpu"), ("cpu", 99, "--devices 99"), ("cpu", 0, "--devices 0")],

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.data import download
 from prcnn_jax.data.dataset import load_dataset
 from prcnn_jax.data.download import download_cub
 
@@ -30,12 +31,16 @@ def server(tmp_path, photos, write, monkeypatch):
     archive = buffer.getvalue()
     state = SimpleNamespace(archive=archive, body=archive, status=200, folder=tmp_path / "cache")
 
+    state.hang_up = threading.Event()
+    state.hang_up.set()
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(state.status)
             self.send_header("Content-Length", str(len(archive)))
             self.end_headers()
             self.wfile.write(state.body)
+            state.hang_up.wait(20)
 
         def log_message(self, *_):
             pass
@@ -76,6 +81,15 @@ def test_a_failed_download_says_why_leaves_nothing_and_can_be_repeated(server, c
     assert all(line.startswith("Downloading") for line in capfd.readouterr().err.splitlines())
     server.status, server.body = 200, server.archive
     assert (server.download() / "images.txt").exists()
+
+
+def test_a_download_that_stalls_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(download, "_SILENCE_SECONDS", 0.5)
+    server.body = server.archive[:100]
+    server.hang_up.clear()
+    with pytest.raises(InputError, match=r"sent nothing for 0\.5 seconds.*--data"):
+        server.download()
+    server.hang_up.set()
 
 
 def test_no_connection(server):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from prcnn_jax import InputError
-from prcnn_jax.data.loader import CORES, ahead, tf_batches, thread_batches
+from prcnn_jax.data.loader import tf_batches, thread_batches
 
 feeds = pytest.mark.parametrize("feed", [tf_batches, thread_batches])
 
@@ -25,9 +25,3 @@ def test_an_error_while_loading_arrives_as_it_was_raised(feed):
 
     with pytest.raises(InputError, match=r"^5\.jpg is gone$"):
         list(feed(load, np.arange(8).reshape(4, 2)))
-
-
-def test_reading_ahead_is_bounded():
-    endless = iter(range(10**9))
-    assert next(ahead(str, endless, 3)) == "0"
-    assert next(endless) <= 3 + CORES + 1

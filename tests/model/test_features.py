@@ -22,7 +22,7 @@ def test_padding_is_skipped_and_every_real_window_is_described():
     def both(canvas):
         crops = canvas.cut(with_context(canvas.proposals, 67, 6), 67, network, antialias=False)
         ours = WindowFeatures(network, config, canvas).of(canvas.proposals)
-        return ours, network.embed(crops, "fc6")
+        return ours, network.embed(crops)
 
     ours, plain = jax.device_get(jax.jit(for_each_photo(both))(canvases))
     np.testing.assert_allclose(ours[real], plain[real], atol=1e-4)

@@ -9,7 +9,7 @@ import numpy as np
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices, join_hosts
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.nets.finetune import finetune
+from prcnn_jax.nets.finetune.loop import finetune
 from prcnn_jax.storage.checkpoints import Checkpoints
 
 SETTINGS = [
@@ -35,12 +35,12 @@ def tune(folder, devices):
         name="head",
         devices=devices,
         progress=progress,
-        checkpoints=Checkpoints(folder, devices),
+        checkpoints=Checkpoints(folder, devices, progress),
     )
     return history | {"bias": network.export()[1]["conv1.bias"], "seen": progress.times[-1].count}
 
 
-def spread(devices):
+def multiply(devices):
     traces = []
 
     def product(weights, rows):
@@ -49,7 +49,7 @@ def spread(devices):
 
     weights = devices.replicate(ROWS.T)
     with jax.transfer_guard_device_to_device("disallow_explicit"):
-        results = [devices.spread(product)(weights, devices.own_rows(ROWS + i)) for i in (1, 0)]
+        results = [devices.pmap(product)(weights, devices.own_rows(ROWS + i)) for i in (1, 0)]
     assert traces == [(8 // devices.count, 3)]
     return devices.collect(results[-1])
 
@@ -63,7 +63,7 @@ def main(folder, count, address=None, hosts=1, host=0):
     assert devices.count == int(count) * int(hosts)
     assert devices.agree(devices.is_writer) and not devices.agree(not devices.is_writer)
     np.savez(
-        folder / f"fresh-{host}.npz", products=spread(devices), **tune(folder / "many", devices)
+        folder / f"fresh-{host}.npz", products=multiply(devices), **tune(folder / "many", devices)
     )
     np.savez(folder / f"resumed-{host}.npz", **tune(folder / "one", devices))
 

@@ -12,7 +12,8 @@ import torchvision
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.nets.load import load_backbone, restore_backbone
+from prcnn_jax.nets.load import load_backbone
+from prcnn_jax.nets.network import Network
 
 CROPS = np.random.default_rng(0).integers(0, 256, (2, 227, 227, 3), np.uint8)
 ZOO_GRAPH = Path(onnx.__file__).parent / "backend/test/data/light/light_bvlc_alexnet.onnx"
@@ -30,7 +31,7 @@ def assert_close(ours, theirs, tolerance=2e-4):
 
 @jax.jit
 def fc6(network, crops):
-    return network.embed(crops, "fc6")
+    return network.embed(crops)
 
 
 def test_equals_torchvision(tmp_path):
@@ -53,7 +54,7 @@ def test_equals_torchvision(tmp_path):
     assert_close(
         jax.jit(type(network).feature_map)(network, CROPS), conv5.permute(0, 2, 3, 1).numpy()
     )
-    assert_close(network.from_pooled(pool5.permute(0, 2, 3, 1).numpy(), "fc6"), expected)
+    assert_close(network.from_pooled(pool5.permute(0, 2, 3, 1).numpy()), expected)
     assert not any(name.startswith(("fc7", "fc8")) for name in network.export()[1])
 
 
@@ -94,7 +95,7 @@ def test_equals_the_onnx_graph(tmp_path, form):
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"data_0": inputs})
     network = load(weights=path)
     assert_close(fc6(network, CROPS[:1]), expected)
-    assert network.grid == (227 / 2 - 6 * 16, 16)
+    assert network.module.grid == (227 / 2 - 6 * 16, 16)
 
 
 def test_another_graph_or_one_without_weights_is_refused(tmp_path):
@@ -130,25 +131,25 @@ def test_a_layer_that_is_missing_or_wrong_is_an_error(tmp_path):
 def test_the_narrow_network_fits_any_crop(size):
     network = load(backbone="alexnet-narrow", features__crop_size=size)
     crops = jax.ShapeDtypeStruct((3, size, size, 3), np.uint8)
-    pool5 = jax.eval_shape(lambda x: network.embed(x, "pool5"), crops)
-    assert pool5.shape == (3, network.pooled_side(size) ** 2 * 64)
+    pool5 = jax.eval_shape(lambda x: network.without_fc6().embed(x), crops)
+    assert pool5.shape == (3, network.module.pooled_side(size) ** 2 * 64)
     assert jax.eval_shape(fc6, network, crops).shape == (3, 256)
 
 
 def test_export_and_restore_are_inverses():
     network = load(backbone="alexnet-narrow", seed=3)
     architecture, arrays = network.export()
-    restored = restore_backbone(json.loads(json.dumps(architecture)), arrays)
+    restored = Network.restore(json.loads(json.dumps(architecture)), arrays)
     jax.tree.map(np.testing.assert_array_equal, restored, load(backbone="alexnet-narrow", seed=3))
     with pytest.raises(InputError, match="Upgrade"):
-        restore_backbone({"family": "resnet"}, arrays)
+        Network.restore({"family": "resnet"}, arrays)
 
 
 def test_the_grid_is_the_centre_of_what_a_cell_sees():
     architecture, arrays = load(backbone="alexnet-narrow").export()
-    network = restore_backbone(architecture, {k: np.abs(v) for k, v in arrays.items()})
-    pixels = np.tile(np.float32(network.mean_colour), (2, 227, 227, 1))
-    first, stride = network.grid
+    network = Network.restore(architecture, {k: np.abs(v) for k, v in arrays.items()})
+    pixels = np.tile(np.float32(network.module.mean_colour), (2, 227, 227, 1))
+    first, stride = network.module.grid
     edge = int(first + 6 * stride - 163 / 2)  # A cell sees 163 pixels a side.
     pixels[0, :edge] = pixels[0, edge + 163 :] = pixels[1, edge] = 255
     outside, inside = jax.jit(type(network).feature_map)(network, pixels)[:, 6, 6, 0]

@@ -8,18 +8,21 @@ import pytest
 import safetensors.numpy
 import torch
 import transformers
+from flax.traverse_util import flatten_dict
 
 from prcnn_jax.core.errors import InputError
-from prcnn_jax.nets import vit_layers
-from prcnn_jax.nets.vit import SHAPES, ViT, ViTShape
-from prcnn_jax.nets.vit_weights import import_vit, load_vit
+from prcnn_jax.core.hardware import forms_of
+from prcnn_jax.nets.network import Network
+from prcnn_jax.nets.vit.module import VARIANTS, ViT
+from prcnn_jax.nets.vit.weights import REVISIONS, import_vit, load_vit
+from tests.ops.test_lowering import rounded_products
 
-TINY = ViTShape(width=32, depth=3, heads=4, positions=5)
+TINY = ViT(width=32, depth=3, heads=4, position_side=5)
 
 
 @jax.jit
 def outputs(network, pixels):
-    return network.embed(pixels, "tokens"), network.feature_map(pixels)
+    return network.embed(pixels), network.feature_map(pixels)
 
 
 def photos(height, width):
@@ -65,7 +68,7 @@ def network(tensors):
 
 @pytest.fixture
 def tiny_name(monkeypatch):
-    monkeypatch.setitem(SHAPES, "dinov2-small", TINY)
+    monkeypatch.setitem(VARIANTS, "dinov2-small", TINY)
     return "dinov2-small"
 
 
@@ -81,7 +84,9 @@ def test_pretrained_network_equals_transformers():
         if "Could not download" not in str(error):
             raise
         pytest.skip("the Hugging Face hub cannot be reached")
-    reference = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+    reference = transformers.Dinov2Model.from_pretrained(
+        "facebook/dinov2-small", revision=REVISIONS["dinov2-small"]
+    )
     assert_same_tokens(network, reference, photos(60, 100), 2e-3)
 
 
@@ -89,7 +94,9 @@ def test_bfloat16_stays_close(network, reference):
     narrow = network.with_dtype(jnp.bfloat16)
     assert any(leaf.itemsize == 2 for leaf in jax.tree.leaves(narrow))
     for name, array in network.export()[1].items():
-        np.testing.assert_allclose(narrow.export()[1][name], array, rtol=2**-8)
+        cast = narrow.export()[1][name]
+        cast = cast.view(jnp.bfloat16) if cast.itemsize == 2 else cast
+        np.testing.assert_allclose(cast.astype(np.float32), array, rtol=2**-8)
     assert_same_tokens(narrow, reference, photos(70, 70), 0.08)
 
 
@@ -97,16 +104,24 @@ def test_a_photo_smaller_than_a_patch_has_one_cell(network):
     assert jax.eval_shape(outputs, network, photos(5, 30))[1].shape == (2, 1, 2, 32)
 
 
-def test_accelerators_attend_as_the_cpu_does():
-    qkv = 5 * np.random.default_rng(0).standard_normal((3, 2, 9, 4, 8), np.float32)
-    theirs = jax.jit(vit_layers.attend)(*qkv)
-    np.testing.assert_allclose(jax.jit(vit_layers.attend_on_cpu)(*qkv), theirs, atol=1e-3)
+def test_the_accelerators_form_equals_transformers(network, reference):
+    with forms_of("tpu"):
+        assert_same_tokens(network, reference, photos(70, 70), 1e-4)
+        assert_same_tokens(network.with_dtype(jnp.bfloat16), reference, photos(70, 70), 0.08)
 
 
-def test_lowers_for_accelerators(network):
-    narrow = network.with_dtype(jnp.bfloat16)
-    exporter = jax.export.export(jax.jit(lambda x: outputs(narrow, x)), platforms=("cuda", "tpu"))
-    assert exporter(photos(28, 42)).platforms == ("cuda", "tpu")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_lowers_for_accelerators_at_the_precision_asked_for(network, dtype):
+    cast = network.with_dtype(dtype)
+    exporter = jax.export.export(jax.jit(lambda x: outputs(cast, x)), platforms=("cuda", "tpu"))
+    with forms_of("tpu"):  # A GPU's own form may use cuDNN, which a TPU lacks.
+        program = exporter(photos(28, 42)).mlir_module()
+    assert bool(rounded_products(program)) == (dtype == "bfloat16")
+
+
+def test_the_listed_shapes_are_those_that_flax_initialises():
+    params = jax.eval_shape(TINY.init, jax.random.key(0), photos(28, 28))["params"]
+    assert {name: x.shape for name, x in flatten_dict(params, sep=".").items()} == TINY.shapes()
 
 
 def test_gradients_equal_transformers(network, reference):
@@ -116,8 +131,8 @@ def test_gradients_equal_transformers(network, reference):
     theirs = {
         name: p.grad.numpy() for name, p in reference.named_parameters() if "mask" not in name
     }
-    slope = jax.jit(jax.grad(lambda net: net.embed(pixels, "tokens")[:, :5].sum()))
-    ours = slope(network.for_training(jnp.bfloat16))
+    slope = jax.jit(jax.grad(lambda net: net.embed(pixels)[:, :5].sum()))
+    ours = slope(Network(TINY.clone(dtype=jnp.dtype("bfloat16")), network.params))
     assert {leaf.dtype for leaf in jax.tree.leaves(ours)} == {np.dtype("float32")}
     for name, expected in import_vit(theirs, TINY).export()[1].items():
         limit = 0.06 * np.abs(expected).max()
@@ -127,12 +142,12 @@ def test_gradients_equal_transformers(network, reference):
 def test_export_survives_json_and_safetensors(network):
     architecture, arrays = network.export()
     stored = safetensors.numpy.load(safetensors.numpy.save(arrays))
-    restored = ViT.restore(json.loads(json.dumps(architecture)), stored)
+    restored = Network.restore(json.loads(json.dumps(architecture)), stored)
     assert architecture["family"] == "dinov2"
     pixels = photos(70, 70)
     np.testing.assert_array_equal(outputs(restored, pixels)[1], outputs(network, pixels)[1])
     with pytest.raises(ValueError, match="do not fit"):
-        ViT.restore(architecture | {"depth": 2}, stored)
+        Network.restore(architecture | {"depth": 2}, stored)
 
 
 def test_loads_a_folder_or_a_state_dictionary(reference, network, tiny_name, tmp_path):
@@ -164,13 +179,16 @@ def test_a_folder_without_weights_is_refused(tmp_path):
 
 
 def test_only_an_uncached_network_is_downloaded(reference, tiny_name, tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, revision):
+        assert revision == REVISIONS["dinov2-large"]
         raise OSError("no route\nand a long story")
 
     reference.save_pretrained(tmp_path)
-    cached = {"facebook/dinov2-small": str(tmp_path / "model.safetensors")}
+    cached = {REVISIONS["dinov2-small"]: str(tmp_path / "model.safetensors")}
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda name, _: cached.get(name))
-    assert load_vit(tiny_name, None).shape == TINY
+    monkeypatch.setattr(
+        huggingface_hub, "try_to_load_from_cache", lambda *_, revision: cached.get(revision)
+    )
+    assert load_vit(tiny_name, None).module == TINY
     with pytest.raises(InputError, match=r"download dinov2-large \(no route\).*--weights"):
         load_vit("dinov2-large", None)

@@ -1,10 +1,12 @@
 """Every kernel lowers for accelerators, by the path that it takes there."""
 
 import functools
+import re
 
 import jax
 import pytest
 
+from prcnn_jax.core.hardware import forms_of
 from prcnn_jax.detect.priors import MixturePrior, NeighbourIndex, neighbour_prior
 from prcnn_jax.detect.search import search
 from prcnn_jax.ops.gaussians import fit_mixture
@@ -17,6 +19,12 @@ from prcnn_jax.ops.warp import warp
 
 def array(*shape, dtype="float32"):
     return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def rounded_products(program):
+    """The products that an accelerator is free to work out in TF32 or bfloat16."""
+    products = re.findall(r"= stablehlo\.(?:dot_general|convolution).*", program)
+    return [product for product in products if product.count("HIGHEST") < 2]
 
 
 WARP = array(512, 512, 3, dtype="uint8"), array(4), array(64, 4)
@@ -45,9 +53,10 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_lowers_for_cuda_and_tpu(name, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+def test_lowers_for_cuda_and_tpu_in_full_float32(name):
     function, arguments = KERNELS[name]
-    exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
+    with forms_of("tpu"):
+        exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
     assert "lapack" not in exported.mlir_module()
     assert "callback" not in exported.mlir_module()
+    assert not rounded_products(exported.mlir_module())

@@ -8,6 +8,7 @@ import torch
 from prcnn_jax.core import boxes as geometry
 from prcnn_jax.core.settings.learned import LearnedSettings
 from prcnn_jax.proposals.learned import ProposalHead, cell_centres, propose, refine, vote_on_edges
+from tests.ops.test_lowering import rounded_products
 
 GRID = (7.0, 14.0)
 DILATIONS = (1, 2, 4)
@@ -112,4 +113,6 @@ def test_proposing_lowers_for_accelerators():
     lower = jax.export.export(
         jax.jit(lambda maps: find(untrained(), maps)), platforms=("cuda", "tpu")
     )
-    assert lower(jax.ShapeDtypeStruct((2, 22, 22, 6), np.float32)).out_avals[0].shape == (2, 3, 4)
+    exported = lower(jax.ShapeDtypeStruct((2, 22, 22, 6), np.float32))
+    assert exported.out_avals[0].shape == (2, 3, 4)
+    assert not rounded_products(exported.mlir_module())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prcnn_jax.core.devices import Devices
+from prcnn_jax.core.progress import Progress
 from prcnn_jax.storage.checkpoints import Checkpoints
 
 
@@ -13,7 +14,7 @@ def arrays(seed, size=500_000):
 
 @pytest.fixture
 def store(tmp_path):
-    store = Checkpoints(tmp_path, Devices.select("cpu", 1))
+    store = Checkpoints(tmp_path, Devices.select("cpu", 1), Progress())
     assert store.restore(arrays(0))[0] == 0
     store.save(8, arrays(8))
     return store
@@ -40,8 +41,9 @@ def test_a_failed_write_leaves_the_checkpoint_before(store):
     np.testing.assert_equal(store.restore(arrays(0)), (8, arrays(8)))
 
 
-def test_a_foreign_or_damaged_checkpoint_is_not_used(store, tmp_path):
+def test_a_foreign_or_damaged_checkpoint_is_not_used(store, tmp_path, capsys):
     assert store.restore(arrays(0, size=7))[0] == 0
     assert store.restore({"c": np.zeros(1)})[0] == 0
     max(tmp_path.rglob("*"), key=lambda path: path.stat().st_size).write_bytes(b"cut")
     assert store.restore(arrays(0))[0] == 0
+    assert capsys.readouterr().err.count("fine-tuning starts again") == 3

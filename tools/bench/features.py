@@ -40,7 +40,7 @@ def _case(network: Any, model: Any, count: int, side: int, dtype: str, options: 
 
     @jax.jit
     def ours(network: Any, pixels: jax.Array) -> jax.Array:
-        return network.embed(pixels, "fc6") if are_crops else network.feature_map(pixels)
+        return network.embed(pixels) if are_crops else network.feature_map(pixels)
 
     torch.compiler.reset()  # Or it would stop compiling `theirs` after a few sizes.
     return Case(

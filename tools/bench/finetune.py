@@ -14,9 +14,10 @@ import torch
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.progress import Progress
-from prcnn_jax.nets.finetune import Tuner, first_state
-from prcnn_jax.nets.lessons import Syllabus
-from prcnn_jax.nets.trainee import start_trainee
+from prcnn_jax.nets.finetune.loop import Trainer
+from prcnn_jax.nets.finetune.module import initialise
+from prcnn_jax.nets.finetune.schedule import Schedule
+from prcnn_jax.nets.finetune.step import Steps
 
 from . import alexnets
 from .harness import Case, Options, Target, close, to_numpy
@@ -48,27 +49,29 @@ class _Contest:
         random, self._devices = np.random.default_rng(0), Devices((options.device,))
         shape = (batch * steps, alexnets.CROP, alexnets.CROP, 3)
         self._crops = random.integers(0, 256, shape, np.uint8)
-        self._syllabus = Syllabus(config.finetune, random.integers(_CLASSES, size=shape[0]), (0,))
-        self._lessons = self._syllabus.lessons(range(steps), batch)
-        trainee = start_trainee(config, _CLASSES, dtype, random, Progress(quiet=True))
-        self._class_layer = torch.tensor(trainee.upper["fc8"].kernel.get_value().T)
-        self._state = self._devices.replicate(first_state(trainee, config.finetune))
+        self._schedule = Schedule(config.finetune, random.integers(_CLASSES, size=shape[0]), (0,))
+        self._batches = self._schedule.batches(range(steps), batch)
+        self._module, params = initialise(config, _CLASSES, dtype, random, Progress(quiet=True))
+        self._class_layer = torch.tensor(params["fc8"]["kernel"].T)
+        self._state = self._devices.replicate(
+            Steps.of(self._module, config.finetune).first_state(params)
+        )
 
     def steps(self) -> Case:
-        tuner, loader = self._tuner(), self._loader(workers=0)
+        trainer, loader = self._trainer(), self._loader(workers=0)
         held = [[x.to(self._options.torch_device) for x in batch] for batch in loader]
         baselines = {"PyTorch eager": self._torch_loop(held, lambda loss: loss)}
         if not self._options.quick:
             torch.compiler.reset()
             compiled = functools.partial(torch.compile, dynamic=False)
             baselines["PyTorch compiled"] = self._torch_loop(held, compiled)
-        return self._case("finetune", lambda: self._run(tuner), baselines, Target(1))
+        return self._case("finetune", lambda: self._run(trainer), baselines, Target(1))
 
     def epoch(self) -> Case:
         on_cpu = self._options.on_cpu
         loop = self._torch_loop(self._loader(workers=0 if on_cpu else 8), lambda loss: loss)
         baselines, target = {"PyTorch eager, DataLoader": loop}, Target(1 if on_cpu else 2)
-        return self._case("finetune_epoch", lambda: self._run(self._tuner()), baselines, target)
+        return self._case("finetune_epoch", lambda: self._run(self._trainer()), baselines, target)
 
     def _case(self, name: str, ours: Any, baselines: dict[str, Any], target: Target) -> Case:
         forwards = alexnets.CROP**2 * alexnets.CONVOLUTION_FLOPS_A_PIXEL + 2 * 4096 * (9216 + 4096)
@@ -84,20 +87,20 @@ class _Contest:
             dtype=self._dtype,
         )
 
-    def _tuner(self) -> Tuner:
-        return Tuner(self._config, self._crops, self._syllabus, self._devices)
+    def _trainer(self) -> Trainer:
+        return Trainer(self._module, self._config, self._crops, self._schedule, self._devices)
 
-    def _run(self, tuner: Tuner) -> np.ndarray:
+    def _run(self, trainer: Trainer) -> np.ndarray:
         losses = np.zeros(self._steps)
-        for steps, lessons in tuner.dispatches(0, self._steps):
-            self._state, measured = tuner.run(self._state, steps, lessons)
+        for steps, batches in trainer.dispatches(0, self._steps):
+            self._state, measured = trainer.run(self._state, steps, batches)
             losses[steps] = measured[:, 0]
         return losses
 
     def _loader(self, workers: int) -> Any:
-        lessons = self._lessons
+        batches = self._batches
         rows = zip(
-            *(x.T.ravel() for x in (lessons.crop, lessons.mirrored, lessons.label)), strict=True
+            *(x.T.ravel() for x in (batches.crop, batches.mirrored, batches.label)), strict=True
         )
         return torch.utils.data.DataLoader(
             _Crops(self._crops, list(rows)),

@@ -10,8 +10,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from prcnn_jax.core.batches import CORES
 from prcnn_jax.core.images import read_view
-from prcnn_jax.data.loader import CORES, tf_batches, thread_batches
+from prcnn_jax.data.loader import tf_batches, thread_batches
 
 from .harness import Case, Options
 

@@ -21,8 +21,9 @@ from prcnn_jax.model.canvas import Canvas
 from prcnn_jax.model.features import crops
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Answer, Model, recognise
-from prcnn_jax.nets.vit import PATCH, SHAPES, ViT
-from prcnn_jax.nets.vit_weights import import_vit
+from prcnn_jax.nets.network import Network
+from prcnn_jax.nets.vit.module import PATCH, VARIANTS
+from prcnn_jax.nets.vit.weights import import_vit
 from prcnn_jax.pipeline.predicting import predict
 from prcnn_jax.proposals.learned import ProposalHead
 from prcnn_jax.proposals.training import DILATIONS
@@ -33,14 +34,14 @@ from .harness import Case, Function, Options, Target, close, to_numpy, torch_var
 _PARTS = ("head", "body")
 _CLASSES = 200
 _HEIGHT = 375
-_RATE = Target(rate=2000)
+_RATE = Target(rate=5000)
 
 
 def cases(options: Options) -> Iterator[Case]:
     config, rng = Config.recipe("fast"), np.random.default_rng(0)
     if options.quick:
         config = config.set({"learned.input_size": 70, "features.crop_size": 56})
-    dtype, shape = Devices((options.device,)).dtype(config.precision), SHAPES[config.backbone]
+    dtype, shape = Devices((options.device,)).dtype(config.precision), VARIANTS[config.backbone]
     peer = predict_baselines.random_dinov2(shape)
     network = import_vit({name: to_numpy(t) for name, t in peer.state_dict().items()}, shape)
     stored = _untrained_model(config, network, rng)
@@ -117,8 +118,8 @@ def _through_the_api(
     )
 
 
-def _untrained_model(config: Config, network: ViT, rng: np.random.Generator) -> Model:
-    slots, width = 1 + len(_PARTS), network.shape.width
+def _untrained_model(config: Config, network: Network, rng: np.random.Generator) -> Model:
+    slots, width = 1 + len(_PARTS), VARIANTS[config.backbone].width
     plain = np.ones(width, np.float32)
     head = ProposalHead.untrained(0 * plain, plain, slots, config.learned.width, DILATIONS, rng)
     true_boxes = np.array([[0, 0, 300, 200], [10, 10, 80, 70], [60, 40, 260, 180]])
@@ -164,7 +165,7 @@ def _same_features(ours: Answer, theirs: Any) -> bool:
 
 def _flops(config: Config) -> float:
     """Of one photo's passes."""
-    shape = SHAPES[config.backbone]
+    shape = VARIANTS[config.backbone]
     sides = np.array([config.learned.input_size] + [config.features.crop_size] * (1 + len(_PARTS)))
     tokens = 1.0 + (sides // PATCH) ** 2
     return float(shape.depth * shape.width * tokens @ (24 * shape.width + 4 * tokens))

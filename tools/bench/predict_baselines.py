@@ -9,7 +9,7 @@ import torchvision
 import transformers
 
 from prcnn_jax.core.errors import InputError
-from prcnn_jax.nets.vit import PATCH, ViTShape
+from prcnn_jax.nets.vit.module import PATCH, ViT
 from prcnn_jax.proposals import selective_search
 
 from .harness import Function, Options
@@ -22,13 +22,13 @@ _CONTEXT = 16
 _WINDOWS_AT_ONCE = {"cpu": 50, "cuda": 1000}
 
 
-def random_dinov2(shape: ViTShape) -> Any:
+def random_dinov2(shape: ViT) -> Any:
     torch.manual_seed(0)
     config = transformers.Dinov2Config(
         hidden_size=shape.width,
         num_hidden_layers=shape.depth,
         num_attention_heads=shape.heads,
-        image_size=shape.positions * PATCH,
+        image_size=shape.position_side * PATCH,
         attn_implementation="sdpa",
     )
     return transformers.Dinov2Model(config).eval().requires_grad_(False)

@@ -4,11 +4,9 @@ import dataclasses
 import numbers
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from prcnn_jax.core.errors import InputError, suggest
-
-Settings = TypeVar("Settings", bound=Any)
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,7 +19,7 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def replace_checked(settings: Settings, values: Mapping[str, Any]) -> Settings:
+def replace_checked[Settings](settings: Settings, values: Mapping[str, Any]) -> Settings:
     """Nested dataclasses with `values` put in, by dotted name."""
     kinds = _kinds(type(settings))
     for key, value in values.items():
@@ -43,7 +41,7 @@ def _kinds(section: Any) -> dict[str, Any]:
     )
 
 
-def _replace(settings: Settings, key: str, value: Any) -> Settings:
+def _replace(settings: Any, key: str, value: Any) -> Any:
     name, _, rest = key.partition(".")
     value = _replace(getattr(settings, name), rest, value) if rest else value
     return dataclasses.replace(settings, **{name: value})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prcnn_jax.nets.alexnet import CONVOLUTIONS, KERNEL_SIDES, Weights, pool5_side
+from prcnn_jax.nets.alexnet.module import CONVOLUTIONS, KERNEL_SIDES, Weights, pool5_side
 
 NARROW_WIDTHS = (32, 48, 64, 64, 64)
 NARROW_FC_WIDTH = 256

@@ -7,10 +7,10 @@ import numpy as np
 
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.nets import tensors
-from prcnn_jax.nets.alexnet import CONVOLUTIONS, KERNEL_SIDES, Form, Weights
+from prcnn_jax.nets.alexnet.module import CONVOLUTIONS, KERNEL_SIDES, Form, Weights
 
 # Each layer's kernel and bias as PyTorch and Caffe both keep them, with the outputs first.
-_Layers = dict[str, tuple[np.ndarray, np.ndarray]]
+type _Layers = dict[str, tuple[np.ndarray, np.ndarray]]
 
 _TORCHVISION_NAMES = {
     "conv1": "features.0",

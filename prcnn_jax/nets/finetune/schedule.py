@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt32
 
+from prcnn_jax.core.batches import pad_rows
 from prcnn_jax.core.settings.networks import FinetuneSettings
 
 _ORDER, _NOISE = range(2)
 
 
-class Lessons(NamedTuple):
+class Batches(NamedTuple):
     """The batches of several steps. Rows come first, as that is the axis that devices share."""
 
     crop: Shaped[np.ndarray, "rows steps ..."]
     """Indices of crops, or their pixels when they are streamed."""
     label: Int[np.ndarray, "rows steps"]
-    share: Float[np.ndarray, "rows steps"]
-    """Of the step's loss. Padding has none."""
+    weight: Float[np.ndarray, "rows steps"]
+    """Its share of the step's loss. Padding has none."""
     mirrored: Bool[np.ndarray, "rows steps"]
     dropout_key: UInt32[np.ndarray, "rows steps 2"]
 
@@ -39,7 +40,7 @@ def step_count(settings: FinetuneSettings, n: int) -> int:
 
 
 @dataclass(frozen=True)
-class Syllabus:
+class Schedule:
     settings: FinetuneSettings
     labels: Int[np.ndarray, "n"]
     seed: tuple[int, ...]
@@ -53,13 +54,11 @@ class Syllabus:
             dropped, settings.drop_factor, 1
         ).astype(np.float32)
 
-    def lessons(self, steps: range, rows: int) -> Lessons:
+    def batches(self, steps: range, rows: int) -> Batches:
         """The batches of `steps`, each padded to `rows`."""
         batches = [self._batch(step) for step in steps]
         stacked = (np.stack(column, axis=1) for column in zip(*batches, strict=True))
-        return Lessons(
-            *(np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in stacked)
-        )
+        return Batches(*(pad_rows(column, rows) for column in stacked))
 
     def _batch(self, step: int) -> tuple[np.ndarray, ...]:
         n = len(self.labels)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from prcnn_jax.nets.layers import Maps
+from prcnn_jax.nets.alexnet.winograd import Maps
 
 
 @jax.custom_vjp

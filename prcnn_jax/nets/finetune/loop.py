@@ -2,29 +2,25 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from prcnn_jax.core.batches import pad_rows, prefetch
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.errors import InputError
+from prcnn_jax.core.hardware import for_platform
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.settings.networks import FinetuneSettings
-from prcnn_jax.nets.backbone import Backbone
-from prcnn_jax.nets.lessons import Lessons, Syllabus, batch_size, step_count
-from prcnn_jax.nets.load import restore_backbone
-from prcnn_jax.nets.steps import Shared, State, Steps
-from prcnn_jax.nets.trainee import Trainee, start_trainee
+from prcnn_jax.nets.finetune.module import CropClassifier, initialise
+from prcnn_jax.nets.finetune.schedule import Batches, Schedule, batch_size, step_count
+from prcnn_jax.nets.finetune.step import Shared, Steps, TrainState
+from prcnn_jax.nets.network import Network
 
-__all__ = ["CheckpointStore", "Tuner", "finetune", "step_count"]
-
-# A step on a CPU takes seconds, so more of them would only delay checkpoints and Ctrl-C.
-_STEPS_A_DISPATCH = {"cpu": 4, "gpu": 16, "tpu": 16}
 _WORKING_BYTES_A_PIXEL = {"pool5": 160, "fc6": 160, "tokens": 800}
 _HELD_CROPS_MULTIPLE = 64
 _UPLOADS = 16
@@ -49,105 +45,95 @@ def finetune(
     devices: Devices,
     progress: Progress,
     checkpoints: CheckpointStore | None = None,
-) -> tuple[Backbone, dict[str, np.ndarray]]:
+) -> tuple[Network, dict[str, np.ndarray]]:
     """The tuned backbone, and each step's "loss" and "accuracy". Every host gives all the crops."""
     if not len(crops):
         raise InputError(f"There are no crops for {name}. Use --set finetune.steps=0.")
     settings, seed = config.finetune, (config.seed, zlib.crc32(name.encode(errors="replace")))
     dtype, total = devices.dtype(config.precision), step_count(settings, len(crops))
-    trainee = start_trainee(config, classes, dtype, np.random.default_rng(seed), progress)
-    done, state, measured = 0, first_state(trainee, settings), np.zeros((total, 2), np.float32)
+    module, params = initialise(config, classes, dtype, np.random.default_rng(seed), progress)
+    trainer = Trainer(module, config, crops, Schedule(settings, np.asarray(labels), seed), devices)
+    done, state, measured = 0, trainer.steps.first_state(params), np.zeros((total, 2), np.float32)
     if checkpoints is not None:
         done, arrays = checkpoints.restore(_by_name((state, measured)))
         state, measured = jax.tree.unflatten(jax.tree.structure((state, measured)), arrays.values())
         measured = np.array(measured)
         if done:
             progress.say(f"{name}: resuming at step {done} of {total}")
-    tuner = Tuner(config, crops, Syllabus(settings, np.asarray(labels), seed), devices)
     state, saved_at = devices.replicate(state), time.monotonic()
-    with progress.stage(name, (total - done) * tuner.batch, "crops") as meter:
-        for steps, lessons in meter.waiting_on(tuner.dispatches(done, total)):
-            state, measured[steps] = tuner.run(state, steps, lessons)
+    with progress.stage(name, (total - done) * trainer.batch, "crops") as meter:
+        for steps, batches in meter.waiting_on(trainer.dispatches(done, total)):
+            state, measured[steps] = trainer.run(state, steps, batches)
             _check_finite(measured[steps], steps, name, settings)
-            meter.advance(len(steps) * tuner.batch)
+            meter.advance(len(steps) * trainer.batch)
             due = time.monotonic() - saved_at >= settings.checkpoint_seconds
             if checkpoints is not None and steps.stop < total and devices.agree(due):
                 checkpoints.save(steps.stop, _by_name((state, measured)))
                 saved_at = time.monotonic()
-    architecture, weights = state.trainee.backbone.export()
+    architecture, weights = Network(module.backbone, state.params["backbone"]).export()
     for array in weights.values():
         _check_finite(array, range(total), name, settings)
     history = {"loss": measured[:, 0].copy(), "accuracy": measured[:, 1].copy()}
-    return restore_backbone(architecture, weights), history
+    return Network.restore(architecture, weights), history
 
 
-def first_state(trainee: Trainee, settings: FinetuneSettings) -> State:
-    momentum = jax.eval_shape(
-        Steps.following(settings).optimiser(settings.learning_rate).init, trainee
-    )
-    return State(trainee, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), momentum))
-
-
-class Tuner:
+class Trainer:
     """Feeds the devices, a few steps at a time."""
 
     def __init__(
-        self, config: Config, crops: np.ndarray, syllabus: Syllabus, devices: Devices
+        self,
+        module: CropClassifier,
+        config: Config,
+        crops: np.ndarray,
+        schedule: Schedule,
+        devices: Devices,
     ) -> None:
-        self._crops, self._syllabus, self._devices = crops, syllabus, devices
+        self._crops, self._schedule, self._devices = crops, schedule, devices
         self.batch = batch_size(config.finetune, len(crops))
         working_bytes = crops.shape[1] ** 2 * _WORKING_BYTES_A_PIXEL[config.features.layer]
         fits = max(1, devices.memory_bytes // 2 // working_bytes)
         passes = -(-self.batch // (fits * devices.count))
         self._rows = _round_up(self.batch, passes * devices.count)
-        self._length = _STEPS_A_DISPATCH[devices.platform]
-        self._run = devices.in_lockstep(Steps.following(config.finetune, passes))
-        self._held = None
-        if crops.nbytes <= devices.memory_bytes // 4:
-            self._held = _hold(crops, devices)
+        with devices.as_default():
+            # A step on a CPU takes seconds, so more would only delay checkpoints and Ctrl-C.
+            self._length = for_platform(cpu=4, accelerator=16)
+        self.steps = Steps.of(module, config.finetune, passes)
+        self._run = devices.pmap_across_hosts(self.steps)
+        self._held = _upload(crops, devices) if crops.nbytes <= devices.memory_bytes // 4 else None
 
-    def dispatches(self, start: int, stop: int) -> Iterator[tuple[range, Lessons]]:
-        """Runs of steps and their lessons, each prepared while the one before is worked on."""
-        firsts = range(start, stop, self._length)
-        for first, lessons in zip(firsts, _one_ahead(self._lessons, firsts), strict=True):
-            yield range(first, min(first + self._length, stop)), lessons
+    def dispatches(self, start: int, stop: int) -> Iterator[tuple[range, Batches]]:
+        """Runs of steps and their batches, each prepared while the one before is worked on."""
 
-    def run(self, state: State, steps: range, lessons: Lessons) -> tuple[State, np.ndarray]:
-        """The state after `steps`, and their losses and accuracies. `state` is used up."""
-        rates = self._syllabus.rates(range(steps.start, steps.start + self._length))
+        def prepare(first: int) -> tuple[range, Batches]:
+            batches = self._schedule.batches(range(first, first + self._length), self._rows)
+            batches = jax.tree.map(self._devices.own_rows, batches)
+            if self._held is None:
+                batches = batches._replace(crop=np.asarray(self._crops[batches.crop]))
+            return range(first, min(first + self._length, stop)), self._devices.shard(batches)
+
+        return prefetch(prepare, range(start, stop, self._length), depth=1, threads=1)
+
+    def run(
+        self, state: TrainState, steps: range, batches: Batches
+    ) -> tuple[TrainState, np.ndarray]:
+        """The state after `steps`, and their losses and accuracies. `state` is donated."""
+        rates = self._schedule.rates(range(steps.start, steps.start + self._length))
         rates, count = self._devices.replicate((rates, np.int32(len(steps))))
-        state, measured = self._run(state, Shared(self._held, rates, count), lessons)
+        with self._devices.as_default():
+            state, measured = self._run(state, Shared(self._held, rates, count), batches)
         return state, np.asarray(measured)[: len(steps)]
 
-    def _lessons(self, first: int) -> Lessons:
-        lessons = self._syllabus.lessons(range(first, first + self._length), self._rows)
-        lessons = jax.tree.map(self._devices.own_rows, lessons)
-        if self._held is None:
-            lessons = lessons._replace(crop=np.asarray(self._crops[lessons.crop]))
-        return self._devices.scatter(lessons)
 
-
-def _hold(crops: np.ndarray, devices: Devices) -> jax.Array:
+def _upload(crops: np.ndarray, devices: Devices) -> jax.Array:
     """The crops on each device, sent in pieces side by side, with no copy made on the host."""
     # Parts have slightly different counts of crops; padded, they mostly share their programs.
     size = _round_up(len(crops), _HELD_CROPS_MULTIPLE) // _UPLOADS
 
     def send(number: int) -> jax.Array:
-        piece = crops[number * size :][:size]
-        spare = np.zeros((size - len(piece), *crops.shape[1:]), crops.dtype)
-        return devices.replicate(np.concatenate([piece, spare]) if len(spare) else piece)
+        # A piece that starts past the end is all padding, which no batch refers to.
+        return devices.replicate(pad_rows(crops[min(number * size, len(crops) - 1) :][:size], size))
 
-    with ThreadPoolExecutor(_UPLOADS) as pool:
-        return jax.lax.concatenate(list(pool.map(send, range(_UPLOADS))), 0)
-
-
-def _one_ahead(prepare: Callable[[int], Any], items: range) -> Iterator[Any]:
-    with ThreadPoolExecutor(1) as worker:
-        coming = [worker.submit(prepare, item) for item in items[:1]]
-        for index in range(1, len(items) + 1):
-            ready = coming.pop().result()
-            coming = [worker.submit(prepare, item) for item in items[index : index + 1]]
-            yield ready
+    return jax.lax.concatenate(list(prefetch(send, range(_UPLOADS), _UPLOADS, _UPLOADS)), 0)
 
 
 def _round_up(count: int, multiple: int) -> int:

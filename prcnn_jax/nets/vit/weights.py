@@ -6,8 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from prcnn_jax.core.errors import InputError, suggest
+from prcnn_jax.nets.network import Network
 from prcnn_jax.nets.tensors import read_tensors
-from prcnn_jax.nets.vit import PATCH, SHAPES, ViT, ViTShape
+from prcnn_jax.nets.vit.module import PATCH, VARIANTS, ViT
+
+REVISIONS = {
+    "dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+}
+"""Commits on the hub. A part finder only works with the weights that it was trained on."""
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
 _PRODUCTS = {
@@ -34,14 +42,14 @@ _VECTORS = {
 }
 
 
-def load_vit(name: str, weights: str | None) -> ViT:
+def load_vit(name: str, weights: str | None) -> Network:
     """The network `name`, with the hub's weights or those of a local file or folder."""
-    if name not in SHAPES:
-        raise InputError(f"Unknown backbone {name}. {suggest(name, SHAPES)}")
+    if name not in VARIANTS:
+        raise InputError(f"Unknown backbone {name}. {suggest(name, VARIANTS)}")
     path = _from_hub(name) if weights is None else _local_file(Path(weights).expanduser())
     tensors = read_tensors(path)
     try:
-        return import_vit(tensors, SHAPES[name])
+        return import_vit(tensors, VARIANTS[name])
     except ValueError as cause:
         raise InputError(
             f"{path}: not the weights of {name} ({cause}). Give {_FILES[0]} of "
@@ -49,10 +57,10 @@ def load_vit(name: str, weights: str | None) -> ViT:
         ) from None
 
 
-def import_vit(tensors: Mapping[str, np.ndarray], shape: ViTShape) -> ViT:
+def import_vit(tensors: Mapping[str, np.ndarray], module: ViT) -> Network:
     """A network from tensors named as in the hub's files, or a ValueError if they do not fit."""
     left = {_hub_name(name): tensor for name, tensor in tensors.items()}
-    width, sizes = shape.width, shape.arrays()
+    width, sizes = module.width, module.shapes()
 
     def take(name: str, *size: int) -> np.ndarray:
         if name not in left:
@@ -66,7 +74,7 @@ def import_vit(tensors: Mapping[str, np.ndarray], shape: ViTShape) -> ViT:
     def stacked(names: list[str], *size: int) -> np.ndarray:
         layers = (
             np.concatenate([take(f"encoder.layer.{i}.{name}", *size) for name in names]).T
-            for i in range(shape.depth)
+            for i in range(module.depth)
         )
         return np.ascontiguousarray(np.stack(list(layers)))
 
@@ -90,7 +98,7 @@ def import_vit(tensors: Mapping[str, np.ndarray], shape: ViTShape) -> ViT:
     unused = [name for name in left if not name.startswith(("embeddings.mask", "classifier."))]
     if unused:
         raise ValueError(f"it also holds {unused[0]}")
-    return ViT(shape, arrays)
+    return Network.restore(module.architecture(), arrays)
 
 
 def _hub_name(name: str) -> str:
@@ -111,16 +119,16 @@ def _local_file(path: Path) -> Path:
 def _from_hub(name: str) -> Path:
     import huggingface_hub
 
-    repository = f"facebook/{name}"
-    cached = huggingface_hub.try_to_load_from_cache(repository, _FILES[0])
+    repository, revision = f"facebook/{name}", REVISIONS[name]
+    cached = huggingface_hub.try_to_load_from_cache(repository, _FILES[0], revision=revision)
     if isinstance(cached, str):
         return Path(cached)
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, _FILES[0]))
+        return Path(huggingface_hub.hf_hub_download(repository, _FILES[0], revision=revision))
     except Exception as error:  # The hub's HTTP library, and so its errors, vary by release.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"Could not download {name} ({cause}). Check the connection and run again, or fetch "
-            f"https://huggingface.co/{repository}/resolve/main/{_FILES[0]} and pass it with "
-            "--weights (for the part finder, --set proposals.weights=FILE)."
+            f"https://huggingface.co/{repository}/resolve/{revision}/{_FILES[0]} and pass it "
+            "with --weights (for the part finder, --set proposals.weights=FILE)."
         ) from None

@@ -12,14 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
-from prcnn_jax.nets.layers import TILE, Kernel, Maps
+from prcnn_jax.core.batches import pad_rows
 
+type Maps = Float[Array, "b rows columns channels"]
+type Kernel = Float[Array, "k k inputs outputs"]
+
+TILE = 4
+"""Outputs a side that are worked out together."""
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 _TILES_A_PIECE = 256
 """Enough rows for a fast product, and few enough that a piece's work stays in the cache."""
 
 
-def correlate(maps: Maps, kernel: Kernel, padding: int) -> Maps:
+def _correlate(maps: Maps, kernel: Kernel, padding: int) -> Maps:
     """With a stride of 1, for kernels of side 3 or 5."""
     side, _, inputs, outputs = kernel.shape
     data, weights, results = _transforms(side)
@@ -37,25 +42,41 @@ def correlate(maps: Maps, kernel: Kernel, padding: int) -> Maps:
     return tiles.reshape(count, down * TILE, across * TILE, outputs)[:, :rows, :columns]
 
 
-def kernel_gradient(maps: Maps, cotangent: Maps, side: int, padding: int) -> Kernel:
-    """The transpose of `correlate` as a function of its kernel."""
+def _kernel_gradient(maps: Maps, cotangent: Maps, side: int, padding: int) -> Kernel:
+    """The transpose of `_correlate` as a function of its kernel."""
     inputs, outputs = maps.shape[-1], cotangent.shape[-1]
     data, weights, results = _transforms(side)
     cells, origins, offsets = _tiled(maps, side, padding)
-    blame, blame_origins, blame_offsets = _tiled(cotangent, 1, 0)
+    slopes, slope_origins, slope_offsets = _tiled(cotangent, 1, 0)
 
     def add(total: Array, piece: Any) -> tuple[Array, None]:
-        origins, blame_origins, real = piece
+        origins, slope_origins, real = piece
         seen = _apply(data, _cells_at(cells, origins + offsets))
-        blamed = _apply(results.T, _cells_at(blame, blame_origins + blame_offsets) * real[:, None])
-        return total + seen.mT @ blamed, None
+        sloped = _apply(results.T, _cells_at(slopes, slope_origins + slope_offsets) * real[:, None])
+        return total + seen.mT @ sloped, None
 
     pieces = [
         _in_pieces(x, _TILES_A_PIECE)
-        for x in (origins, blame_origins, np.ones(origins.size, np.float32))
+        for x in (origins, slope_origins, np.ones(origins.size, np.float32))
     ]
     spectrum, _ = jax.lax.scan(add, jnp.zeros((len(data), inputs, outputs)), pieces)
     return _apply(weights.T, spectrum).reshape(side, side, inputs, outputs)
+
+
+def _forwards(maps: Maps, kernel: Kernel, padding: int) -> tuple[Maps, Any]:
+    return _correlate(maps, kernel, padding), (maps, kernel)
+
+
+def _backwards(padding: int, inputs: Any, cotangent: Maps) -> tuple[Maps, Kernel]:
+    maps, kernel = inputs
+    return (
+        _correlate(cotangent, kernel[::-1, ::-1].mT, len(kernel) - 1 - padding),
+        _kernel_gradient(maps, cotangent, len(kernel), padding),
+    )
+
+
+correlate = jax.custom_vjp(_correlate, nondiff_argnums=(2,))
+correlate.defvjp(_forwards, _backwards)
 
 
 def _tiled(
@@ -78,7 +99,7 @@ def _in_pieces(values: np.ndarray, most: int) -> Shaped[np.ndarray, "pieces size
     """Equal pieces of at most `most`, padded with zeros."""
     # XLA inlines a loop of one turn, and then redoes the layer before for each tile that reads it.
     pieces = max(2, -(-values.size // most))
-    return np.pad(values.ravel(), (0, -values.size % pieces)).reshape(pieces, -1)
+    return pad_rows(values.ravel(), pieces).reshape(pieces, -1)
 
 
 def _cells_at(cells: Shaped[Array, "cells c"], index: Int[Array, "i j"]) -> Shaped[Array, "i j c"]:

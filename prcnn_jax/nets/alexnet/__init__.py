@@ -1,0 +1,1 @@
+"""AlexNet: its architecture, its fast operations, and its weights."""
