@@ -10,8 +10,8 @@ from typer import Option
 
 import prcnn_jax as prcnn
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import script
-from prcnn_jax.cli.studying import cell, publish, study_of, table
+from prcnn_jax.cli.entry import script
+from prcnn_jax.cli.experiments import cell, publish, study_of, table
 from prcnn_jax.core.recipes import RECIPES
 from prcnn_jax.pipeline.study import few_photos
 from prcnn_jax.report.plots import Panel, line_chart
@@ -54,7 +54,7 @@ def main(
             for (view, key), timed in zip(VIEWS.items(), (model, model.whole_photo()), strict=True):
                 figures[f"{name}, {view}"] = {
                     "accuracy": results["accuracy"][key],
-                    "seconds": seconds_a_photo(timed, photos, study.job.devices),
+                    "seconds": seconds_a_photo(timed, photos, study.context.devices),
                     "few_photos": {
                         n: [100 * draw["accuracy"][key]["value"] for draw in runs]
                         for n, runs in few.items()

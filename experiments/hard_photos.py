@@ -15,12 +15,12 @@ from typer import Option
 import prcnn_jax as prcnn
 from prcnn_jax.classify import classify
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import script
-from prcnn_jax.cli.studying import cell, publish, study_of, table
+from prcnn_jax.cli.entry import script
+from prcnn_jax.cli.experiments import cell, publish, study_of, table
 from prcnn_jax.core.images import read_view
 from prcnn_jax.core.records import OBJECT, Example
+from prcnn_jax.inference.predictions import predictions
 from prcnn_jax.metrics import rate
-from prcnn_jax.pipeline.predicting import predictions
 
 LEAST_BACKGROUND = 100
 LARGE_SHARE = 4
@@ -42,7 +42,9 @@ def main(
     with study_of(data, run, [config], platform, None) as (study, dataset):
         study.require_boxes(dataset)
         test = [
-            example for example in dataset.split("test") if example.photo.digest not in model.seen
+            example
+            for example in dataset.split("test")
+            if example.photo.digest not in model.record.photos
         ]
         if (
             len(test) < LARGE_SHARE
@@ -53,7 +55,7 @@ def main(
                 f"{dataset.source}: give the model's own data, with a test split."
             )
         examples = [test[i] for i in np.random.default_rng(0).permutation(len(test))[:photos]]
-        rows = altered(model, examples, study.job.devices)
+        rows = altered(model, examples, study.context.devices)
         rows.append(left_out(study, dataset, config))
     tables = [table("Hard photos", ["case", "percent"], rows)]
     publish(run / "experiments" / "hard_photos", dataset, tables, dict(rows))
@@ -67,10 +69,10 @@ def altered(
 
     def answers(sources: Sequence[Path | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest class with parts, and by the classifier of the object alone."""
-        looks = [look.answer for _, look in predictions(model, sources, 1, devices) if look]
-        features = jnp.stack([look.features[:1] for look in looks])
-        alone = classify(model.comparisons[OBJECT], features, jnp.ones((len(looks), 1), bool))
-        with_parts = [look.verdict.probabilities.argmax() for look in looks]
+        rows = [evidence for _, evidence in predictions(model, sources, 1, devices) if evidence]
+        features = jnp.stack([batch.embeddings.features[row, 0, :1] for batch, row in rows])
+        alone = classify(model.comparisons[OBJECT], features, jnp.ones((len(rows), 1), bool))
+        with_parts = [batch.answers.probabilities[row, 0].argmax() for batch, row in rows]
         return np.array(with_parts), np.asarray(alone.probabilities).argmax(axis=1)
 
     labels, part = np.array([example.label for example in examples]), model.parts[0]

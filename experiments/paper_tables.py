@@ -4,8 +4,8 @@ from typing import Any
 
 from prcnn_jax import Dataset
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import script
-from prcnn_jax.cli.studying import cell, publish, study_of, table
+from prcnn_jax.cli.entry import script
+from prcnn_jax.cli.experiments import cell, publish, study_of, table
 
 PRIORS = ("null", "box", "mg", "np")
 WITH_PARTS = {"box unknown": "box_unknown", "box given": "box_given", "oracle": "oracle"}

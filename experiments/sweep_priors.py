@@ -7,8 +7,8 @@ import numpy as np
 from typer import Option
 
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import script
-from prcnn_jax.cli.studying import cell, publish, study_of, table
+from prcnn_jax.cli.entry import script
+from prcnn_jax.cli.experiments import cell, publish, study_of, table
 from prcnn_jax.metrics import rate
 from prcnn_jax.pipeline.study import training_folds
 from prcnn_jax.report.plots import Panel, line_chart

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from prcnn_jax.data.dataset import load_dataset
     from prcnn_jax.detect.priors import MixturePrior
     from prcnn_jax.detect.search import search
+    from prcnn_jax.inference.predictions import predict
     from prcnn_jax.model.model import Model
-    from prcnn_jax.pipeline.evaluating import evaluate
-    from prcnn_jax.pipeline.predicting import predict
-    from prcnn_jax.pipeline.stored import load_model
+    from prcnn_jax.model.serialize import load_model
+    from prcnn_jax.pipeline.evaluate import evaluate
     from prcnn_jax.pipeline.study import Study
-    from prcnn_jax.pipeline.training import train
+    from prcnn_jax.pipeline.train import train
 
 __all__ = [
     "Config",
@@ -52,12 +52,12 @@ _HOMES = {
     "Model": "model.model",
     "Prediction": "core.records",
     "Study": "pipeline.study",
-    "evaluate": "pipeline.evaluating",
+    "evaluate": "pipeline.evaluate",
     "load_dataset": "data.dataset",
-    "load_model": "pipeline.stored",
-    "predict": "pipeline.predicting",
+    "load_model": "model.serialize",
+    "predict": "inference.predictions",
     "search": "detect.search",
-    "train": "pipeline.training",
+    "train": "pipeline.train",
 }
 
 

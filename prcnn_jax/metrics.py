@@ -36,7 +36,7 @@ class Outcome:
     probabilities: dict[str, Float[np.ndarray, "n classes"]]
     """By condition. `box_unknown` is the model's answer and `whole_photo` its baseline."""
     found: dict[str, Float[np.ndarray, "n slots 4"]]
-    """By condition; empty for a model of whole photos."""
+    """By condition."""
     status: Sequence[Status]
     best_overlap: Float[np.ndarray, "n slots"] | None = None
     """Each true box's best IoU among the proposals."""

@@ -1,13 +1,24 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import prcnn_jax
+from prcnn_jax.model.scorers import SCORERS
 
 PACKAGE = Path(prcnn_jax.__file__).parent
 MIDDLE = ("data", "nets", "proposals", "detect", "classify", "metrics", "storage", "report")
-LAYERS = [("core",), ("ops",), MIDDLE, ("model",), ("pipeline",), ("cli",), ("__main__",)]
+LAYERS = [
+    ("core",),
+    ("ops",),
+    MIDDLE,
+    ("model",),
+    ("inference",),
+    ("pipeline",),
+    ("cli",),
+    ("__main__",),
+]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 
@@ -41,6 +52,36 @@ def test_only_the_data_package_knows_tensorflow_and_only_devices_spans_devices()
             assert not [name for name in imports(file) if name.startswith("tensorflow")], file
         if file.name != "devices.py":
             assert "jax.pmap" not in file.read_text(encoding="utf-8"), file
+
+
+def test_only_the_scorers_know_which_scorer_there_is():
+    kinds = {kind.__module__ for kind in SCORERS}
+    knowing = {
+        file.relative_to(PACKAGE).as_posix()
+        for file in PACKAGE.rglob("*.py")
+        if file.parent.name != "scorers"
+        and any(name.startswith(tuple(kinds)) for name in imports(file))
+    }
+    assert knowing == {"model/model.py"}, "which makes the whole-photo baseline"
+    for file in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("model/scorers/*.py")):
+        asks = r"isinstance\(\S*scorer|finder is (not )?None|scorer\.kind ==|proposals\.method =="
+        assert file.name == "config.py" or not re.search(asks, file.read_text(encoding="utf-8")), (
+            file
+        )
+
+
+def test_one_place_chooses_between_a_cpus_and_an_accelerators_forms():
+    asks = r'platform_dependent|default_backend|[!=]= "cpu"|"cpu":'
+    choosing = [
+        f.name for f in PACKAGE.rglob("*.py") if re.search(asks, f.read_text(encoding="utf-8"))
+    ]
+    assert choosing == ["hardware.py"]
+
+
+def test_inference_never_reads_the_settings():
+    for name in ("finder", "embedder", "windows", "regions", "runner", "predictor", "predictions"):
+        (file,) = [*PACKAGE.glob(f"model/{name}.py"), *PACKAGE.glob(f"inference/{name}.py")]
+        assert not re.search(r"\bconfig\b|\.record\b", file.read_text(encoding="utf-8")), file
 
 
 def test_help_loads_no_numerical_library():

@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from prcnn_jax.core.devices import Devices
 
-    options = Options(Devices.select(arguments.platform, 1).local[0], arguments.quick)
+    options = Options(
+        Devices.select(arguments.platform, 1).local[0], arguments.quick, arguments.brief
+    )
     jax.config.update("jax_default_device", options.device)
     jax.config.update("jax_enable_compilation_cache", False)  # or compile times would be a cache's
     stages = [importlib.import_module(f"bench.{stage}") for stage in arguments.stages or STAGES]
@@ -54,6 +56,7 @@ def main() -> int:
     parser.add_argument("stages", nargs="*", help=f"{', '.join(STAGES)}; default: all")
     parser.add_argument("--platform", help="cpu, gpu or tpu; default: the best one present")
     parser.add_argument("--quick", action="store_true", help="small sizes, no torch.compile")
+    parser.add_argument("--brief", action="store_true", help="headline sizes, no torch.compile")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write one row a stage and size")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speedups")
     try:

@@ -7,11 +7,12 @@ import numpy as np
 from typer import Option
 
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import script
-from prcnn_jax.cli.studying import study_of
-from prcnn_jax.model.packing import pack_finder
-from prcnn_jax.pipeline.stored import SHIPPED_FOLDER
-from prcnn_jax.storage.bundle import Bundle
+from prcnn_jax.cli.entry import script
+from prcnn_jax.cli.experiments import study_of
+from prcnn_jax.model.serialize import pack_finder, public_settings
+from prcnn_jax.nets.network import Network
+from prcnn_jax.pipeline.reuse_finder import SHIPPED_FOLDER
+from prcnn_jax.storage.bundle import Bundle, join
 from prcnn_jax.storage.model_folder import save_folder
 
 # It will meet birds of shapes that it was not shown, so its views depart far from the photos.
@@ -29,10 +30,20 @@ def main(
     """Train the proposal head and the prior on the training split, and store them alone."""
     config = o.configure("fast", [*SETTINGS, *(settings or [])], weights)
     with study_of(data, run, [config], platform, None) as (study, dataset):
-        facts, arrays = pack_finder(study.finder(dataset, config))
+        finder = study.finder(dataset, config)
+    needed = []
+
+    def number(network: Network) -> int:
+        """The backbone is not shipped: only which one it must be."""
+        needed.append({"backbone": config.for_finder().backbone, "digest": network.digest})
+        return len(needed) - 1
+
+    facts, arrays = pack_finder(finder, number)
     halved = {k: v.astype(np.float16) if k.startswith("scorer/") else v for k, v in arrays.items()}
+    pieces = join({"networks": needed}, {"finder": Bundle(facts, halved)})
     trained_on = {"photos": len(dataset.split("train")), "classes": dataset.classes}
-    save_folder(out, Bundle(facts | {"trained_on": trained_on}, halved))
+    about = {"trained_on": trained_on, "settings": public_settings(finder.record)}
+    save_folder(out, join(about, {"pieces": pieces}))
     print(f"{out}: {sum(path.stat().st_size for path in out.iterdir()):,} bytes")
 
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from prcnn_jax import InputError, load_dataset
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import script
+from prcnn_jax.cli.entry import script
 
 
 def main(

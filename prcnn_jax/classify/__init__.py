@@ -1,15 +1,6 @@
-"""Naming the species from the features of an animal's parts."""
+"""Naming the species from the features of an animal's crops."""
 
-from prcnn_jax.classify.crops import crop_boxes, training_view
 from prcnn_jax.classify.fit import cross_validate, fit_classifier
-from prcnn_jax.classify.linear import Classifier, Verdict, classify
+from prcnn_jax.classify.linear import Classifier, classify
 
-__all__ = [
-    "Classifier",
-    "Verdict",
-    "classify",
-    "crop_boxes",
-    "cross_validate",
-    "fit_classifier",
-    "training_view",
-]
+__all__ = ["Classifier", "classify", "cross_validate", "fit_classifier"]

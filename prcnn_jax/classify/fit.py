@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from prcnn_jax.classify import methods
 from prcnn_jax.classify.linear import Classifier, signed_power
-from prcnn_jax.classify.methods import Examples, Rows, Scorer
+from prcnn_jax.classify.methods import Discriminant, Examples, Rows
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.settings.classifier import ClassifierSettings
 from prcnn_jax.ops.calibration import Calibration, calibrate
@@ -21,7 +21,7 @@ _FOLDS = 5
 _ENOUGH = 1000
 _MOST_ROUNDS = 5
 
-Fit = Callable[[Examples, Rows, Sequence[float]], list[Scorer]]
+Fit = Callable[[Examples, Rows, Sequence[float]], list[Discriminant]]
 
 
 class _Trials(NamedTuple):
@@ -30,7 +30,7 @@ class _Trials(NamedTuple):
     held: Int[np.ndarray, " m"]
     scores: Float[np.ndarray, "m candidates slots classes"]
     bias: Float[np.ndarray, "m candidates classes"]
-    likeness: Float[np.ndarray, "m slots"]
+    similarity: Float[np.ndarray, "m slots"]
 
 
 def fit_classifier(
@@ -42,20 +42,22 @@ def fit_classifier(
     settings: ClassifierSettings,
     seed: int,
 ) -> tuple[Classifier, dict[str, Any]]:
-    """The classifier, and what cross-validation chose. No fold parts the examples of a group."""
+    """The classifier, and what cross-validation chose. A group stays within one fold."""
     examples = _examples(features, present, labels, classes, settings)
     rows, rng = np.ones(len(labels), bool), np.random.default_rng(seed)
-    scorer, calibration, trials, choice = _tune(examples, rows, np.asarray(groups), settings, rng)
+    discriminant, calibration, trials, choice = _tune(
+        examples, rows, np.asarray(groups), settings, rng
+    )
     shown = examples.present[trials.held]
     classifier = Classifier(
         power=np.array(_power(settings), np.float32),
-        weights=np.ascontiguousarray(scorer.weights * calibration.shares[:, None, None]),
-        offsets=scorer.offsets * calibration.shares[:, None],
-        bias=scorer.bias,
-        sharpness=calibration.sharpness,
+        weights=np.ascontiguousarray(discriminant.weights * calibration.shares[:, None, None]),
+        offsets=discriminant.offsets * calibration.shares[:, None],
+        bias=discriminant.bias,
+        inverse_temperature=calibration.inverse_temperature,
         prototypes=methods.prototypes(examples, rows),
-        least_likeness=_least_likeness(trials.likeness, shown, settings.strange_share),
-        least_probability=np.array(settings.least_probability, np.float32),
+        min_similarity=_min_similarity(trials.similarity, shown, settings.strange_share),
+        min_probability=np.array(settings.least_probability, np.float32),
     )
     return classifier, choice
 
@@ -74,9 +76,9 @@ def cross_validate(
     groups, rng = np.asarray(groups), np.random.default_rng(seed)
     probabilities = np.full((len(labels), classes), 1 / classes, np.float32)
     for held in _folds(examples.labels, groups, rng):
-        scorer, calibration, _, _ = _tune(examples, ~held, groups, settings, rng)
+        discriminant, calibration, _, _ = _tune(examples, ~held, groups, settings, rng)
         probabilities[held] = calibration.probabilities(
-            scorer.scores(examples, held), scorer.bias[None], examples.present[held]
+            discriminant.scores(examples, held), discriminant.bias[None], examples.present[held]
         )
     return probabilities
 
@@ -112,7 +114,7 @@ def _tune(
     groups: np.ndarray,
     settings: ClassifierSettings,
     rng: np.random.Generator,
-) -> tuple[Scorer, Calibration, _Trials, dict[str, Any]]:
+) -> tuple[Discriminant, Calibration, _Trials, dict[str, Any]]:
     """Fit on `rows`, with the candidate setting whose calibrated held-out loss is least."""
     lda = settings.method == "lda"
     fit = methods.fit_ldas if lda else methods.fit_svms
@@ -152,10 +154,14 @@ def _run_trials(
     shapes = [(each[0], slots, each[1]), each, (slots,)]
     found = [_Trials(np.zeros(0, int), *(np.zeros((0, *shape), np.float32) for shape in shapes))]
     for kept, index in _splits(examples.labels, groups, rows, rounds, rng):
-        scorers = fit(examples, kept, candidates)
-        scores = np.stack([scorer.scores(examples, index) for scorer in scorers], axis=1)
-        bias = np.broadcast_to([scorer.bias for scorer in scorers], (len(index), *each))
-        found.append(_Trials(index, scores, bias, methods.likeness(examples, kept, index)))
+        discriminants = fit(examples, kept, candidates)
+        scores = np.stack(
+            [discriminant.scores(examples, index) for discriminant in discriminants], axis=1
+        )
+        bias = np.broadcast_to(
+            [discriminant.bias for discriminant in discriminants], (len(index), *each)
+        )
+        found.append(_Trials(index, scores, bias, methods.similarity(examples, kept, index)))
         if sum(len(trials.held) for trials in found) >= _ENOUGH:
             break
     return _Trials(*map(np.concatenate, zip(*found, strict=True)))
@@ -189,11 +195,11 @@ def _with_parts_dropped(
     return present & kept
 
 
-def _least_likeness(
-    likeness: Float[np.ndarray, "m slots"], present: Bool[np.ndarray, "m slots"], share: float
+def _min_similarity(
+    similarity: Float[np.ndarray, "m slots"], present: Bool[np.ndarray, "m slots"], share: float
 ) -> Float[np.ndarray, " slots"]:
-    """Each slot's usual likeness, less the shortfall that `share` of held-out photos exceed."""
-    usual = (likeness * present).sum(axis=0) / np.maximum(present.sum(axis=0), 1)
-    shortfall = ((usual - likeness) * present).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+    """Each slot's usual similarity, less the shortfall that `share` of held-out photos exceed."""
+    usual = (similarity * present).sum(axis=0) / np.maximum(present.sum(axis=0), 1)
+    shortfall = ((usual - similarity) * present).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
     allowed = np.quantile(shortfall, 1 - share) if len(shortfall) else 0.0
     return (usual - allowed).astype(np.float32)

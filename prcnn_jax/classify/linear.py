@@ -17,39 +17,41 @@ class Classifier(NamedTuple):
     offsets: Float[AnyArray, "slots classes"]
     """Added for each slot that is present."""
     bias: Float[AnyArray, " classes"]
-    sharpness: Float[AnyArray, " slots+1"]
-    """The inverse temperature, by the number of slots present."""
+    inverse_temperature: Float[AnyArray, " slots+1"]
+    """By the number of slots present."""
     prototypes: Float[AnyArray, "slots d classes"]
     """The direction of each class's mean features."""
-    least_likeness: Float[AnyArray, " slots"]
-    """The cosine with the nearest prototype under which a slot looks strange."""
-    least_probability: Float[AnyArray, ""]
+    min_similarity: Float[AnyArray, " slots"]
+    """The cosine with the nearest prototype under which a crop counts as novel."""
+    min_probability: Float[AnyArray, ""]
 
 
-class Verdict(NamedTuple):
-    probabilities: Float[Array, "b classes"]
-    """The softmax of `contributions.sum(1) + bias`."""
-    contributions: Float[Array, "b slots classes"]
-    bias: Float[Array, "b classes"]
-    sure: Bool[Array, " b"]
-    """False when no class is likely enough, or the photo is unlike those trained on."""
+class Classification(NamedTuple):
+    probabilities: Float[Array, "*b classes"]
+    """The softmax of the sum of `contributions` and `bias`."""
+    contributions: Float[Array, "*b slots classes"]
+    bias: Float[Array, "*b classes"]
+    likely: Bool[Array, " *b"]
+    """Whether the first class reaches `min_probability`."""
+    familiar: Bool[Array, " *b"]
+    """False for a novel photo, one that is unlike every class."""
 
 
 def classify(
-    classifier: Classifier, features: Float[Array, "b slots d"], present: Bool[Array, "b slots"]
-) -> Verdict:
+    classifier: Classifier, features: Float[Array, "*b slots d"], present: Bool[Array, "*b slots"]
+) -> Classification:
     shown = jnp.asarray(present)[..., None]
     values = signed_power(jnp.where(shown, jnp.asarray(features, jnp.float32), 0), classifier.power)
-    sharpness = jnp.asarray(classifier.sharpness)[shown.sum(axis=1)]
+    beta = jnp.asarray(classifier.inverse_temperature)[shown.sum(axis=-2)]
     scores = _per_slot(values, classifier.weights) + classifier.offsets
-    contributions = jnp.where(shown, sharpness[..., None] * scores, 0)
-    bias = sharpness * classifier.bias
-    probabilities = jax.nn.softmax(contributions.sum(axis=1) + bias)
+    contributions = jnp.where(shown, beta[..., None] * scores, 0)
+    bias = beta * classifier.bias
+    probabilities = jax.nn.softmax(contributions.sum(axis=-2) + bias)
 
-    likeness = _per_slot(unit(values), classifier.prototypes).max(axis=-1)
-    familiar = jnp.where(present, likeness - classifier.least_likeness, 0).sum(axis=1) > 0
-    likely = probabilities.max(axis=1) >= classifier.least_probability
-    return Verdict(probabilities, contributions, bias, familiar & likely)
+    similarity = _per_slot(unit(values), classifier.prototypes).max(axis=-1)
+    familiar = jnp.where(present, similarity - classifier.min_similarity, 0).sum(axis=-1) > 0
+    likely = probabilities.max(axis=-1) >= classifier.min_probability
+    return Classification(probabilities, contributions, bias, likely, familiar)
 
 
 def signed_power(values: Any, power: Any) -> Any:
@@ -62,5 +64,5 @@ def unit(values: Any) -> Any:
     return values / ((values * values).sum(axis=-1, keepdims=True) ** 0.5 + 1e-12)
 
 
-def _per_slot(values: Array, matrices: AnyArray) -> Float[Array, "b slots classes"]:
-    return jnp.einsum("bsd,sdc->bsc", values, matrices, precision="highest")
+def _per_slot(values: Array, matrices: AnyArray) -> Float[Array, "*b slots classes"]:
+    return jnp.einsum("...sd,sdc->...sc", values, matrices, precision="highest")

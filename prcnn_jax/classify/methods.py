@@ -31,7 +31,7 @@ class Examples(NamedTuple):
         return values.reshape(-1, values.shape[-1]), np.tile(self.labels[chosen], len(values))
 
 
-class Scorer(NamedTuple):
+class Discriminant(NamedTuple):
     weights: Float[np.ndarray, "slots d classes"]
     offsets: Float[np.ndarray, "slots classes"]
     bias: Float[np.ndarray, " classes"]
@@ -42,7 +42,7 @@ class Scorer(NamedTuple):
         return scores * examples.present[rows, :, None]
 
 
-def fit_svms(examples: Examples, rows: Rows, costs: Sequence[float]) -> list[Scorer]:
+def fit_svms(examples: Examples, rows: Rows, costs: Sequence[float]) -> list[Discriminant]:
     """One class against all, on the joined features."""
     views, count, slots, width = examples.values.shape
     signs = np.where(examples.labels[:, None] == np.arange(examples.classes), 1, -1)
@@ -53,13 +53,13 @@ def fit_svms(examples: Examples, rows: Rows, costs: Sequence[float]) -> list[Sco
     svms = (fit_svm(joined, targets, cost) for cost in costs)
     return [
         _standardised(
-            Scorer(np.reshape(w, (slots, width, -1)), offsets, np.asarray(b)), examples, rows
+            Discriminant(np.reshape(w, (slots, width, -1)), offsets, np.asarray(b)), examples, rows
         )
         for w, b, _ in svms
     ]
 
 
-def fit_ldas(examples: Examples, rows: Rows, shrinkages: Sequence[float]) -> list[Scorer]:
+def fit_ldas(examples: Examples, rows: Rows, shrinkages: Sequence[float]) -> list[Discriminant]:
     """A discriminant for each slot, so that one part's absence leaves the others' scores alone."""
     fits = [
         fit_lda(*examples.of_slot(slot, rows), examples.classes, shrinkages)
@@ -68,7 +68,7 @@ def fit_ldas(examples: Examples, rows: Rows, shrinkages: Sequence[float]) -> lis
     weights, offsets = (np.stack(arrays, axis=1) for arrays in zip(*fits, strict=True))
     bias = np.zeros(examples.classes, np.float32)
     return [
-        _standardised(Scorer(w, o, bias), examples, rows)
+        _standardised(Discriminant(w, o, bias), examples, rows)
         for w, o in zip(weights, offsets, strict=True)
     ]
 
@@ -79,24 +79,24 @@ def prototypes(examples: Examples, rows: Rows) -> Float[np.ndarray, "slots d cla
     return np.ascontiguousarray(unit(np.stack(means)).swapaxes(1, 2))
 
 
-def likeness(examples: Examples, rows: Rows, index: np.ndarray) -> Float[np.ndarray, "m slots"]:
+def similarity(examples: Examples, rows: Rows, index: np.ndarray) -> Float[np.ndarray, "m slots"]:
     """The cosine of each slot of the examples `index` with the nearest prototype of `rows`."""
     directions = unit(examples.values[0, index].astype(np.float32))
     return _per_slot(directions, prototypes(examples, rows)).max(axis=-1)
 
 
-def _standardised(scorer: Scorer, examples: Examples, rows: Rows) -> Scorer:
+def _standardised(discriminant: Discriminant, examples: Examples, rows: Rows) -> Discriminant:
     """Scores on a scale that lets a temperature carry from a fold to the whole set.
 
     Their spread is 1 at one example a class, and grows slowly as more make them surer.
     """
     seen = np.bincount(examples.labels[rows], minlength=examples.classes) > 0
     sample = np.flatnonzero(rows)[:: 1 + rows.sum() // _SPREAD_ROWS]
-    totals = (scorer.scores(examples, sample).sum(axis=1) + scorer.bias)[:, seen]
+    totals = (discriminant.scores(examples, sample).sum(axis=1) + discriminant.bias)[:, seen]
     spread = np.sqrt(totals.var(axis=1).mean())
     factor = float((rows.sum() / seen.sum()) ** 0.25 / spread) if spread > 1e-6 else 1.0
-    weights, offsets, bias = (array * factor for array in scorer)
-    return Scorer(weights * seen, offsets, np.where(seen, bias, np.float32(_NEVER)))
+    weights, offsets, bias = (array * factor for array in discriminant)
+    return Discriminant(weights * seen, offsets, np.where(seen, bias, np.float32(_NEVER)))
 
 
 def _per_slot(values: np.ndarray, matrices: np.ndarray) -> Float[np.ndarray, "m slots classes"]:

@@ -3,7 +3,7 @@
 import typer
 
 from prcnn_jax.cli import data_commands, predict_command, train_commands
-from prcnn_jax.cli.running import run
+from prcnn_jax.cli.entry import run
 
 app = typer.Typer(
     help="Find an animal and its parts in a photo, name the species, and show where it looked.",

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import terminal
+from prcnn_jax.cli.entry import terminal
 
 
 def check(

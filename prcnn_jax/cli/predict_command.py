@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import terminal
+from prcnn_jax.cli.entry import terminal
 from prcnn_jax.core.errors import InputError
 
 
@@ -30,9 +30,8 @@ def predict(
     from prcnn_jax.core.images import read_view
     from prcnn_jax.core.progress import Progress, console
     from prcnn_jax.data.folders import find_photos
-    from prcnn_jax.pipeline.predicting import predictions
-    from prcnn_jax.pipeline.record import Record
-    from prcnn_jax.pipeline.stored import load_model
+    from prcnn_jax.inference.predictions import predictions
+    from prcnn_jax.model.serialize import load_model
     from prcnn_jax.report import drawing, outputs, tables, wording
     from prcnn_jax.storage.model_folder import find_run
 
@@ -45,33 +44,36 @@ def predict(
         file = out and stack.enter_context(outputs.open_predictions(out, model.slots, top))
         overlays = draw and drawing.OverlayFolder(draw, paths)
         if explain:
-            from prcnn_jax.pipeline import explaining
+            from prcnn_jax.inference.explain import explain as explanation
+            from prcnn_jax.pipeline.record import RunRecord
             from prcnn_jax.report.explain import MAX_PHOTOS, open_explanations
 
             if len(paths) > MAX_PHOTOS:
                 progress.say(f"{explain} will explain the first {MAX_PHOTOS} photos.")
             page, home = stack.enter_context(open_explanations(explain)), find_run(run)
-            record = Record.of(home, model) if home else None
+            record = RunRecord.of(home, model) if home else None
         progress.say(f"Using {chosen.name}")
-        if model.finder is None:
+        if not model.uses_boxes:
             progress.say("This model has no part finder: the whole photo is classified.")
         # On a terminal the rows go through the progress bar's console, which keeps them apart.
         table = tables.PredictionTable(
             console if terminal().is_terminal and console.is_terminal else terminal(), top
         )
         meter = stack.enter_context(progress.stage("predicting", len(paths), "photos"))
-        for path, (answer, look) in zip(paths, predictions(model, paths, top, chosen), strict=True):
+        for path, (answer, evidence) in zip(
+            paths, predictions(model, paths, top, chosen), strict=True
+        ):
             if file:
                 file.add(answer)
             table.add(answer)
-            if overlays and look:
+            if overlays and evidence:
                 view = read_view(path, drawing.OVERLAY_SIDE)
                 overlays.save(
                     path, drawing.overlay(view, answer.boxes, title=wording.caption(answer))
                 )
             if explain and meter.count <= MAX_PHOTOS:  # One more makes the page say it is full.
-                page.add(explaining.explain(model, record, answer, look))
-            failed += look is None
+                page.add(explanation(model, record.nearest if record else None, answer, evidence))
+            failed += evidence is None
             meter.advance()
     if failed:
         progress.say(f"{failed} of {len(paths)} photo(s) could not be read.")

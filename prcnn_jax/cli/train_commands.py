@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prcnn_jax.cli import options as o
-from prcnn_jax.cli.running import terminal
+from prcnn_jax.cli.entry import terminal
 from prcnn_jax.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,9 +40,9 @@ def train(
     from prcnn_jax.core.progress import Progress
     from prcnn_jax.data.dataset import load_dataset
     from prcnn_jax.data.download import download_cub
-    from prcnn_jax.pipeline.job import open_job
-    from prcnn_jax.pipeline.stored import FINDER_SECTIONS
-    from prcnn_jax.pipeline.training import prepare, train_run
+    from prcnn_jax.pipeline.context import open_run
+    from prcnn_jax.pipeline.reuse_finder import FINDER_SECTIONS
+    from prcnn_jax.pipeline.train import prepare, train_run
     from prcnn_jax.report.tables import print_results
     from prcnn_jax.storage.run_folder import RunFolder
 
@@ -63,10 +63,10 @@ def train(
         )
 
     with ExitStack() as stack:
-        job = stack.enter_context(open_job(out, chosen, progress))
+        context = stack.enter_context(open_run(out, chosen, progress))
         # The user's files are checked before any weights are downloaded, and those before CUB.
         dataset = data and read()
-        config, reused = prepare(job, config, parts_from)
+        config, reused = prepare(context, config, parts_from)
         dataset = dataset or read()
         for note in dataset.notes:
             progress.say(note)
@@ -76,7 +76,7 @@ def train(
             only_devices = jax.profiler.ProfileOptions()
             only_devices.python_tracer_level = 0
             stack.enter_context(jax.profiler.trace(out / "profile", profiler_options=only_devices))
-        _, results = train_run(job, run, dataset, config, reused)
+        _, results = train_run(context, run, dataset, config, reused)
     if chosen.is_writer:
         print_results(results, terminal())
         progress.say(f"Model: {run.model}\nResults: {run.results}\nReport: {run.report}")

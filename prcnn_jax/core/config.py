@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -43,6 +44,15 @@ class Config:
         if name not in RECIPES:
             raise InputError(f"Unknown recipe {name}. {suggest(name, RECIPES)}")
         return cls().set(RECIPES[name])
+
+    @classmethod
+    def from_record(cls, settings: Mapping[str, Any]) -> "Config":
+        """Settings that any release wrote. Those that this one does not know are passed over."""
+        config = cls()
+        for key, value in settings.items():
+            with suppress(InputError, TypeError):
+                config = replace_checked(config, {key: value})
+        return config
 
     def set(self, settings: Mapping[str, Any] | Iterable[str]) -> "Config":
         """A copy with settings changed, given as {"search.prior": "mg"} or ["search.prior=mg"].

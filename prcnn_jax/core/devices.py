@@ -104,19 +104,21 @@ class Devices:
         return jax.device_put(tree, self._sharding())
 
     def shard(self, rows: Any) -> Any:
-        """Start sending this host's rows to its devices, for use as `pmap_across_hosts`'s batch."""
-        return jax.device_put(self._divided(rows), self._sharding(AXIS))
+        """Start sending this host's rows to its devices, as the batch of a `pmap`."""
+        count = len(self.local)
+        divided = jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), rows)
+        return jax.device_put(divided, self._sharding(AXIS))
 
     def pmap(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Run `function(shared, batch)` with the batch's rows divided among the local devices.
 
-        The call returns at once; `collect` waits for its result.
+        `shared` is replicated and `batch` is sharded. The call returns at once; `collect` waits.
         """
         mapped = _pmap(function, tuple(self.local))
 
         def run(shared: Any, batch: Any) -> Any:
             with self.as_default():
-                return mapped(shared, self._divided(batch))
+                return mapped(shared, batch)
 
         return run
 
@@ -150,10 +152,6 @@ class Devices:
     def _sharding(self, *axes: str) -> jax.sharding.NamedSharding:
         mesh = jax.sharding.Mesh(np.array(self.local), (AXIS,))
         return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
-
-    def _divided(self, rows: Any) -> Any:
-        shards = len(self.local)
-        return jax.tree.map(lambda x: x.reshape(shards, len(x) // shards, *x.shape[1:]), rows)
 
 
 def sum_over_devices(tree: Any) -> Any:

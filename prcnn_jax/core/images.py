@@ -49,7 +49,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-Source = str | os.PathLike[str] | np.ndarray
+type Source = str | os.PathLike[str] | np.ndarray
 
 # Pillow warns from 89 megapixels on; MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -103,11 +103,18 @@ def read_view(
         if orientation in _UPRIGHT:
             upright = upright.transpose(_UPRIGHT[orientation])
         across, down = upright.width / width, upright.height / height
-        size = (max(1, round((x1 - x0) * scale)), max(1, round((y1 - y0) * scale)))
+        size = resized_size(region, side_for(region))
         far = (min(x1 * across, upright.width), min(y1 * down, upright.height))
         box = (x0 * across, y0 * down, *far)
         resized = upright.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
         return View(np.asarray(resized), region, (width, height))
+
+
+def resized_size(region: Box, long_side: int) -> tuple[int, int]:
+    """The width and height that `read_view` gives a region."""
+    width, height = region[2] - region[0], region[3] - region[1]
+    scale = long_side / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
 
 
 def inspect_photo(path: Path) -> Photo:

@@ -118,7 +118,7 @@ def _thresholds(
 ) -> list[float]:
     """The margin that the best true window passes in `recall` of the photos, and at most 0.
 
-    An SVM flatters its own rows, so this is measured on every fourth photo, left out of a fit.
+    Training rows score higher than new ones, so it is measured on every fourth photo, held out.
     """
     held = photos % 4 == 3
     weights, bias, _ = map(np.asarray, fit_svm(features, targets * ~held[:, None], settings.c))

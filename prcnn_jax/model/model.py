@@ -1,87 +1,109 @@
-"""The whole model, and the one compiled path from pixels to boxes and classes."""
+"""The whole model and its three pure steps, `locate`, `embed` and `classify`."""
 
-import dataclasses
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, get_args
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
-from prcnn_jax.classify import Classifier, Verdict, classify, crop_boxes
+from prcnn_jax.classify import Classifier, linear
 from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
-from prcnn_jax.core.records import OBJECT, Status
-from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import crop_features
-from prcnn_jax.model.finder import PRESENT, Finder, locate
-from prcnn_jax.nets.network import Network
+from prcnn_jax.core.records import Status
+from prcnn_jax.model.embedder import Embedder
+from prcnn_jax.model.finder import Finder, Geometry, choose, score
+from prcnn_jax.model.scorers.whole_photo import WholePhotoScorer
+from prcnn_jax.model.types import MIN_ANIMAL_SCORE, STATIC, Canvas, Instances, TrainingRecord
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+_TINY = 1e-20
+
+
+class Embeddings(NamedTuple):
+    features: Any
+    """[b, animals, crops, d]"""
+    present: Any
+    """[b, animals, crops]"""
+
+
+class Answers(NamedTuple):
+    probabilities: Any
+    """[b, animals, classes]"""
+    contributions: Any
+    """[b, animals, crops, classes]; with the bias, they add up to the logits"""
+    bias: Any
+    """[b, animals, classes]"""
+    status: Any
+    """[b, animals], as indices of `STATUSES`"""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    config: Config = field(metadata={"static": True})
-    classes: tuple[str, ...] = field(metadata={"static": True})
-    seen: frozenset[str] = field(metadata={"static": True})
-    """Hashes of the training photos, so that evaluation never scores one."""
-    finder: Finder | None
-    """None when the whole photo is classified."""
-    networks: tuple[Network, ...]
-    """The classifier's: one that all slots share, or a fine-tuned one for each."""
+    classes: tuple[str, ...] = field(metadata=STATIC)
+    finder: Finder
+    embedder: Embedder
     classifier: Classifier
     comparisons: dict[str, Classifier]
     """Classifiers of the `whole_photo` and of the `object` alone, to measure what parts add."""
+    precision: str = field(metadata=STATIC)
+    record: TrainingRecord = field(metadata=STATIC)
+
+    def locate(self, canvases: Canvas) -> Instances:
+        scorer = self.finder.scorer
+        return choose(scorer, self.finder.geometry, score(scorer, canvases))
+
+    def embed(self, canvases: Canvas, instances: Instances) -> Embeddings:
+        regions = self.embedder.regions(instances.boxes, canvases.frame)
+        return Embeddings(self.embedder.embed(canvases, regions), boxes.present(regions))
+
+    def classify(self, embeddings: Embeddings, instances: Instances) -> Answers:
+        return classify(self.classifier, *embeddings, instances.scores)
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return self.finder.parts if self.finder else ()
+        return self.finder.parts
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return (OBJECT, *self.parts)
+        return self.finder.slots
 
-    def whole_photo(self) -> "Model":
-        """The baseline: the same backbone and method, with no finder."""
-        classifier = self.comparisons.get("whole_photo", self.classifier)
-        return Model(self.config, self.classes, self.seen, None, self.networks[:1], classifier, {})
+    @property
+    def uses_boxes(self) -> bool:
+        return any(crop.slot is not None for crop in self.embedder.crops)
 
-    def with_dtype(self, dtype: Any) -> "Model":
-        """A copy for prediction alone, whose networks' products take `dtype`."""
-        networks = tuple(network.with_dtype(dtype) for network in self.networks)
-        finder = self.finder
-        if finder and finder.network is self.networks[0]:
-            finder = dataclasses.replace(finder, network=networks[0])
-        elif finder:
-            finder = finder.with_dtype(dtype)
-        return dataclasses.replace(self, finder=finder, networks=networks, comparisons={})
+    @property
+    def config(self) -> Config:
+        """The settings that it was trained with. Inference never reads them."""
+        return Config.from_record(self.record.settings)
+
+    def whole_photo(self) -> Self:
+        """The baseline: the same backbone and kind of classifier, on the whole photo."""
+        scorer, geometry = WholePhotoScorer(), Geometry.unconstrained()
+        return replace(
+            self,
+            finder=replace(self.finder, scorer=scorer, geometry=geometry, parts=()),
+            embedder=self.embedder.whole_photo(),
+            classifier=self.comparisons.get("whole_photo", self.classifier),
+            comparisons={},
+        )
 
     def __repr__(self) -> str:
         return f"Model({self.config.backbone}, {len(self.classes)} classes, parts={self.parts})"
 
 
-class Answer(NamedTuple):
-    boxes: Any
-    """[slots, 4]; all missing when the whole photo is classified"""
-    presence: Any
-    regions: Any
-    """[slots, 4]: what the classifier saw"""
-    features: Any
-    """[slots, d]"""
-    verdict: Verdict
-
-
-def recognise(model: Model, canvases: Canvas) -> Answer:
-    """From a batch of pixels to boxes and classes."""
-    if model.finder:
-        found, presence = locate(model.finder, canvases)
-        regions = crop_boxes(found, model.config)
-    else:
-        regions = canvases.frame[:, None]
-        found, presence = jnp.zeros_like(regions), jnp.ones(len(regions))
-    features = crop_features(model.networks, model.config, canvases, regions)
-    verdict = classify(model.classifier, features, boxes.present(regions))
-    return Answer(found, presence, regions, features, verdict)
-
-
-def status(presence: float, sure: bool) -> Status:
-    return "no_animal" if presence < PRESENT else "ok" if sure else "unsure"
+def classify(
+    classifier: Classifier,
+    features: Float[Array, "b animals crops d"],
+    present: Bool[Array, "b animals crops"],
+    animal_scores: Float[Array, "b animals"],
+) -> Answers:
+    """Each animal's probabilities and status."""
+    classes = linear.classify(classifier, features, present)
+    seen = animal_scores >= MIN_ANIMAL_SCORE
+    ok, unsure, no_animal = map(STATUSES.index, ("ok", "unsure", "no_animal"))
+    status = jnp.where(seen, jnp.where(classes.likely & classes.familiar, ok, unsure), no_animal)
+    # The classifier assumes an animal. Where there hardly is one, its ranking alone is kept.
+    factor = jnp.where(seen, 1, jnp.maximum(animal_scores, _TINY))[..., None]
+    return Answers(classes.probabilities * factor, classes.contributions, classes.bias, status)

@@ -1,6 +1,8 @@
 """Turning several sources' class scores into calibrated probabilities, when some may be missing.
 
-    logits = sharpness * (sources / present)^growth * (bias + sum of present share * scores)
+    logits = beta * (sources / present)^growth * (bias + sum of present share * scores)
+
+where beta is the inverse temperature with all sources present.
 
 The parameters minimise the log loss of held-out examples. A prior keeps them sensible when those
 are few or all right, and stands in when there are none.
@@ -11,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-# The prior's precision for the log sharpness, the growth and each log share.
-_FIRMNESS = (20.0, 8.0, 12.0)
+# The prior's precision for the log of beta, the growth and each log share.
+_PRIOR_PRECISION = (20.0, 8.0, 12.0)
 _GROWTH = 0.85
 
 
 class Calibration(NamedTuple):
-    sharpness: Float[np.ndarray, " counts"]
+    inverse_temperature: Float[np.ndarray, " counts"]
     """By the number of sources present, from none to all."""
     shares: Float[np.ndarray, " sources"]
     loss: float
@@ -29,7 +31,7 @@ class Calibration(NamedTuple):
         present: Bool[np.ndarray, "n sources"],
     ) -> Float[np.ndarray, "n classes"]:
         total = ((present * self.shares)[:, None] @ scores)[:, 0] + bias
-        return np.exp(_log_softmax(self.sharpness[present.sum(axis=1), None] * total))
+        return np.exp(_log_softmax(self.inverse_temperature[present.sum(axis=1), None] * total))
 
 
 def calibrate(
@@ -50,29 +52,29 @@ def calibrate(
     count, sources, classes = scores.shape
     scarcity = np.log(sources / np.maximum(np.arange(sources + 1), 1))
     prior = np.array([np.log(1.8 + 0.5 * np.log(classes)), _GROWTH] + [0.0] * sources)
-    firmness = np.repeat(_FIRMNESS, (1, 1, sources))
+    precision = np.repeat(_PRIOR_PRECISION, (1, 1, sources))
     shown = present.swapaxes(0, 1)
     counts, rows = shown.sum(axis=-1), np.arange(count)
 
     def unpack(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sharpness, shares = np.exp(x[0] + x[1] * scarcity), np.exp(x[2:])
-        return sharpness.astype(np.float32), shares.astype(np.float32)
+        betas, shares = np.exp(x[0] + x[1] * scarcity), np.exp(x[2:])
+        return betas.astype(np.float32), shares.astype(np.float32)
 
     def log_loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-        sharpness, shares = unpack(x)
-        factors = sharpness[counts][..., None] * shown * shares
-        logits = factors @ scores + sharpness[counts][..., None] * bias[:, None]
+        betas, shares = unpack(x)
+        factors = betas[counts][..., None] * shown * shares
+        logits = factors @ scores + betas[counts][..., None] * bias[:, None]
         log_shares = _log_softmax(logits)
         errors = np.exp(log_shares)
         errors[rows, :, labels] -= 1
-        by_sharpness = (errors * logits).sum(axis=-1)
+        by_temperature = (errors * logits).sum(axis=-1)
         by_share = (factors * (errors @ scores.swapaxes(1, 2))).sum(axis=(0, 1))
-        slope = [by_sharpness.sum(), (by_sharpness * scarcity[counts]).sum(), *by_share]
+        slope = [by_temperature.sum(), (by_temperature * scarcity[counts]).sum(), *by_share]
         loss = -log_shares[rows, :, labels].sum(dtype=float)
         return loss / counts.size, np.array(slope) / counts.size
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        (loss, slope), pull = log_loss(x), firmness * (x - prior) / evidence
+        (loss, slope), pull = log_loss(x), precision * (x - prior) / evidence
         return loss + pull @ (x - prior) / 2, slope + pull
 
     if count == 0:

@@ -1,4 +1,4 @@
-"""Cross-validation folds that are even in each class and never part a group."""
+"""Cross-validation folds that are even in each class and keep each group together."""
 
 import numpy as np
 from jaxtyping import Bool, Int

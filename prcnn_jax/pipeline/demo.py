@@ -11,9 +11,9 @@ from prcnn_jax.core.files import atomic
 from prcnn_jax.core.images import read_view
 from prcnn_jax.data.dataset import load_dataset
 from prcnn_jax.data.synthetic import draw_birds
-from prcnn_jax.pipeline.job import open_job
-from prcnn_jax.pipeline.predicting import predict
-from prcnn_jax.pipeline.training import train_run
+from prcnn_jax.inference.predictions import predict
+from prcnn_jax.pipeline.context import open_run
+from prcnn_jax.pipeline.train import train_run
 from prcnn_jax.report.drawing import contact_sheet, overlay
 from prcnn_jax.report.wording import caption
 from prcnn_jax.storage.run_folder import RunFolder
@@ -37,11 +37,13 @@ _SHOWN, _COLUMNS, _SHOWN_SIDE = 8, 4, 320
 def run_demo(out: Path, devices: Devices) -> tuple[dict[str, Any], Path]:
     """The results, and a picture of the boxes found in test photos."""
     birds, picture = out / "drawn-birds", out / "boxes-found.png"
-    with open_job(out, devices, also_writes=(birds, picture)) as job:
-        with job.progress.stage("drawing birds"):
+    with open_run(out, devices, also_writes=(birds, picture)) as context:
+        with context.progress.stage("drawing birds"):
             data = draw_birds(birds, train=20, test=8, size=_SHOWN_SIDE * 3 // 5)
         dataset = load_dataset(data)
-        model, results = train_run(job, RunFolder(out), dataset, Config().set(DEMO_SETTINGS), None)
+        model, results = train_run(
+            context, RunFolder(out), dataset, Config().set(DEMO_SETTINGS), None
+        )
         photos = [example.photo.path for example in dataset.split("test")]
         shown = photos[:: len(photos) // _SHOWN][:_SHOWN]
         overlays = [

@@ -1,30 +1,49 @@
 """What a run remembers of its training, beside the model: curves, boxes and thumbnails."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from safetensors import SafetensorError
 
-from prcnn_jax.core import boxes
-from prcnn_jax.core.images import View, encode_jpeg, read_view
+from prcnn_jax.classify.linear import unit
+from prcnn_jax.core.batches import CORES, prefetch
+from prcnn_jax.core.images import encode_jpeg
 from prcnn_jax.core.records import Dataset
+from prcnn_jax.inference.explain import THUMBNAIL_SIDE, close_up
+from prcnn_jax.inference.predictor import Detections
 from prcnn_jax.model.model import Model
-from prcnn_jax.storage.bundle import Bundle, read_bundle
+from prcnn_jax.pipeline.context import Context
+from prcnn_jax.pipeline.train_classifier import TrainingSet
+from prcnn_jax.storage.bundle import Bundle, join, read_bundle
 from prcnn_jax.storage.cache import Columns, fingerprint
 from prcnn_jax.storage.run_folder import RunFolder
 
-THUMBNAIL_SIDE = 112
-_THUMBNAIL_MARGIN = 1.2
+_THUMBNAILS_A_CLASS = 40
+_NEAREST = 3
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     bundle: Bundle
 
     @classmethod
-    def of(cls, run: RunFolder, model: Model) -> "Record | None":
+    def new(
+        cls,
+        model: Model,
+        facts: dict[str, Any],
+        boxes: np.ndarray,
+        gallery: Columns,
+        curves: dict[str, Columns],
+    ) -> Self:
+        numbered = {str(i): Bundle({}, curve) for i, curve in enumerate(curves.values())}
+        pieces = {"gallery": Bundle({}, gallery), "curves": join({"names": list(curves)}, numbered)}
+        facts, arrays = join(facts | {"model": model_key(model)}, pieces)
+        return cls(Bundle(facts, arrays | {"boxes": boxes}))
+
+    @classmethod
+    def of(cls, run: RunFolder, model: Model) -> Self | None:
         """The run's record, if it has one and that is of this very model."""
         try:
             bundle = read_bundle(run.record)
@@ -46,14 +65,14 @@ class Record:
         return {name: curves.piece(str(i)).arrays for i, name in enumerate(curves.facts["names"])}
 
     def nearest(
-        self, label: int, slot: int, features: Float[np.ndarray, " d"], count: int
+        self, label: int, crop: int, features: Float[np.ndarray, " d"]
     ) -> tuple[bytes, ...]:
-        """JPEGs of a class's training crops of one slot, nearest first by cosine."""
+        """JPEGs of a class's training examples of one crop, nearest first by cosine."""
         gallery = self.bundle.piece("gallery").arrays
-        spans = gallery["spans"][:, slot]
+        spans = gallery["spans"][:, crop]
         rows = np.flatnonzero((gallery["labels"] == label) & (spans[:, 1] > spans[:, 0]))
-        likeness = gallery["directions"][rows, slot].astype(np.float32) @ features
-        nearest = rows[np.argsort(-likeness, kind="stable")[:count]]
+        similarity = gallery["directions"][rows, crop].astype(np.float32) @ features
+        nearest = rows[np.argsort(-similarity, kind="stable")[:_NEAREST]]
         return tuple(gallery["jpegs"][start:end].tobytes() for start, end in spans[nearest])
 
 
@@ -67,18 +86,30 @@ def dataset_key(dataset: Dataset) -> str:
     )
 
 
-def close_up(
-    view: View, box: Float[np.ndarray, "4"], side: int
-) -> UInt8[np.ndarray, "h w 3"] | None:
-    """A square round a box of the original, for people to look at; None for a missing box."""
-    within = boxes.reframe(box, np.array(view.region, np.float32), view.frame)
-    square = boxes.from_centres(
-        boxes.centres(within), boxes.sides(within).max() * _THUMBNAIL_MARGIN
+def gallery(context: Context, model: Model, detections: Detections, data: TrainingSet) -> Columns:
+    """Thumbnails of some training crops of each class, with the directions of their features."""
+    name, labels = "thumbnails", data.labels
+    rows = np.concatenate([np.flatnonzero(labels == c)[:_THUMBNAILS_A_CLASS] for c in set(labels)])
+    regions, found = (
+        [detections.regions[i] for i in rows],
+        detections.crop_boxes(model.embedder)[rows],
     )
-    region = boxes.unstack(boxes.intersect(square, view.frame)[None])[0]
-    return None if region is None else read_view(view.pixels, side, region).pixels
 
+    def thumbnails(i: int) -> list[bytes]:
+        view = regions[i].read()
+        crops = (close_up(view, box, THUMBNAIL_SIDE) for box in found[i])
+        return [b"" if crop is None else encode_jpeg(crop) for crop in crops]
 
-def thumbnails(view: View, found: Float[np.ndarray, "slots 4"]) -> list[bytes]:
-    crops = (close_up(view, box, THUMBNAIL_SIDE) for box in found)
-    return [b"" if crop is None else encode_jpeg(crop) for crop in crops]
+    def draw() -> Bundle:
+        jpegs = []
+        with context.progress.stage(name, len(rows), "photos") as meter:
+            for crops in prefetch(thumbnails, range(len(rows)), 2 * CORES):
+                jpegs += crops
+                meter.advance()
+        ends = np.cumsum([len(jpeg) for jpeg in jpegs])
+        spans = np.stack([np.append(0, ends[:-1]), ends], axis=-1).reshape(len(rows), -1, 2)
+        return Bundle({}, {"jpegs": np.frombuffer(b"".join(jpegs), np.uint8), "spans": spans})
+
+    pictures = context.cache.value(name, (name, [r.key for r in regions], found), draw).arrays
+    directions = unit(data.features["parts"][0, rows]).astype(np.float16)
+    return pictures | {"labels": labels[rows], "directions": directions}

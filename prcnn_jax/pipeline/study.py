@@ -15,23 +15,24 @@ from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.records import Dataset
 from prcnn_jax.data.split import independent_groups
+from prcnn_jax.inference.predictor import locate
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Model
 from prcnn_jax.ops.folds import held_out_masks
-from prcnn_jax.pipeline.classifiers import fit_classifiers
-from prcnn_jax.pipeline.fitting import fit, fit_finder
-from prcnn_jax.pipeline.job import Job, open_job
-from prcnn_jax.pipeline.results import assess
-from prcnn_jax.pipeline.stored import FinderSource
-from prcnn_jax.pipeline.testing import localise
-from prcnn_jax.pipeline.training import hold_out, prepare
+from prcnn_jax.pipeline.conditions import match, photos_of
+from prcnn_jax.pipeline.context import Context, open_run
+from prcnn_jax.pipeline.evaluate import assess
+from prcnn_jax.pipeline.reuse_finder import FinderSource
+from prcnn_jax.pipeline.train import fit, hold_out, prepare
+from prcnn_jax.pipeline.train_classifier import fit_classifiers
+from prcnn_jax.pipeline.train_finder import train_finder
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
     """Only the stages that a variation changes are run again."""
 
-    job: Job
+    context: Context
 
     @classmethod
     @contextmanager
@@ -39,12 +40,12 @@ class Study:
         cls, out: str | Path, devices: Devices | None = None, progress: Progress | None = None
     ) -> Iterator["Study"]:
         """Use the cache of the run folder `out`, leaving its model and results as they are."""
-        with open_job(out, devices, progress) as job:
-            yield cls(job)
+        with open_run(out, devices, progress) as context:
+            yield cls(context)
 
     def check(self, config: Config) -> None:
         """Load the weights that `config` needs, so that a mistake shows before any long work."""
-        prepare(self.job, config, None)
+        prepare(self.context, config, None)
 
     @staticmethod
     def require_boxes(dataset: Dataset) -> None:
@@ -64,19 +65,20 @@ class Study:
 
         Without `boxes_given` the box-given and oracle conditions, and their crops, are left out.
         """
-        config, reused = prepare(self.job, config, parts_from)
-        fitted, results = hold_out(self.job, dataset, config, reused, boxes_given)
-        return fitted.model, results.figures
+        config, reused = prepare(self.context, config, parts_from)
+        trained, results = hold_out(self.context, dataset, config, reused, boxes_given)
+        return trained.model, results.figures
 
     def finder(self, dataset: Dataset, config: Config) -> Finder:
         """The part finder alone, of the training split. It may be given as `parts_from`."""
         self.require_boxes(dataset)
-        return fit_finder(self.job, dataset, dataset.split("train"), config)[0]
+        return train_finder(self.context, dataset, dataset.split("train"), config)[0]
 
     def pcp(self, dataset: Dataset, config: Config) -> dict[str, metrics.Rate]:
         """That finder's PCP on the test split, with the box unknown."""
-        located = localise(self.job, self.finder(dataset, config), dataset, dataset.split("test"))
-        return metrics.pcp(located.reported, located.true, dataset.slots)
+        finder, examples = self.finder(dataset, config), dataset.split("test")
+        found = locate(self.context.runner(config.precision), finder, photos_of(examples, finder))
+        return metrics.pcp(found.reported, match(finder, dataset, examples, found)[1], finder.slots)
 
     def subsets(
         self,
@@ -85,25 +87,25 @@ class Study:
         subsets: Iterable[Sequence[int]],
         parts_from: FinderSource | None = None,
     ) -> list[dict[str, Any]]:
-        """Results with the classifier taught by each subset of the training examples.
+        """Results with the classifier trained on each subset of the training examples.
 
         The part finder stays as it is, and networks are not fine-tuned. A class with no example
         in a subset is unknown to that model.
         """
-        config, reused = prepare(self.job, config.set({"finetune.steps": 0}), parts_from)
-        fitted = fit(self.job, dataset, [dataset.split("train")], config, reused)
+        config, reused = prepare(self.context, config.set({"finetune.steps": 0}), parts_from)
+        trained = fit(self.context, dataset, dataset.split("train"), config, reused)
         quiet = Progress(quiet=True)
-        cache = dataclasses.replace(self.job.cache, progress=quiet)
-        job = dataclasses.replace(self.job, progress=quiet, cache=cache)
+        cache = dataclasses.replace(self.context.cache, progress=quiet)
+        context = dataclasses.replace(self.context, progress=quiet, cache=cache)
 
         def results(rows: Sequence[int]) -> dict[str, Any]:
-            taught, labels = fitted.taught.subset(rows)
-            classifier, others, _ = fit_classifiers(job, config, len(labels), taught)
+            data, labels = trained.data.subset(rows)
+            classifier, others, _ = fit_classifiers(context, config, len(labels), data)
             classes = tuple(dataset.classes[label] for label in labels)
             model = dataclasses.replace(
-                fitted.model, classes=classes, classifier=classifier, comparisons=others
+                trained.model, classes=classes, classifier=classifier, comparisons=others
             )
-            return assess(job, model, dataset, dataset.split("test"), boxes_given=False).figures
+            return assess(context, model, dataset, dataset.split("test"), boxes_given=False).figures
 
         return list(map(results, subsets))
 

@@ -17,7 +17,7 @@ from prcnn_jax.core.images import View
 from prcnn_jax.core.own_files import OVERLAY_MARK, OVERLAY_SUFFIX, is_overlay
 from prcnn_jax.core.records import Box
 from prcnn_jax.report import style
-from prcnn_jax.report.growing import require_writable
+from prcnn_jax.report.output_file import require_writable
 from prcnn_jax.report.wording import printable
 
 Pixels = UInt8[np.ndarray, "height width 3"]

@@ -15,7 +15,7 @@ from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.images import View, encode_jpeg
 from prcnn_jax.core.records import Prediction
 from prcnn_jax.report.drawing import Pixels, overlay
-from prcnn_jax.report.growing import GrowingFile, require_replaceable
+from prcnn_jax.report.output_file import AppendedFile, require_replaceable
 from prcnn_jax.report.templates import environment
 
 MAX_PHOTOS = 200
@@ -53,7 +53,7 @@ class ExplanationPage:
     def __init__(self, path: Path) -> None:
         macros: Any = environment.get_template("explain.html").module
         self._html = macros
-        self._file = GrowingFile(path, str(macros.head()), tail=str(macros.tail()))
+        self._file = AppendedFile(path, str(macros.head()), tail=str(macros.tail()))
         self._count = 0
 
     def add(self, explanation: Explanation) -> None:

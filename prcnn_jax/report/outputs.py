@@ -12,7 +12,7 @@ from pathlib import Path
 
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.records import Prediction
-from prcnn_jax.report.growing import GrowingFile, require_replaceable
+from prcnn_jax.report.output_file import AppendedFile, require_replaceable
 
 _CORNERS = ("x0", "y0", "x1", "y1")
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r\n]")
@@ -28,7 +28,7 @@ _CSV_OPENING = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class PredictionFile:
-    file: GrowingFile
+    file: AppendedFile
     entry: Callable[[Prediction], str]
     top: int
 
@@ -42,9 +42,9 @@ def open_predictions(path: Path, slots: Sequence[str], top: int) -> Iterator[Pre
     """A file that is valid after every row. It replaces only an earlier one, at its first row."""
     entry: Callable[[Prediction], str]
     if path.suffix.lower() == ".json":
-        file, opening, entry = GrowingFile(path, "[\n", ",\n", "\n]\n"), _JSON_OPENING, _json_entry
+        file, opening, entry = AppendedFile(path, "[\n", ",\n", "\n]\n"), _JSON_OPENING, _json_entry
     elif path.suffix.lower() == ".csv":
-        file = GrowingFile(path, _BYTE_ORDER_MARK + _csv_header(slots, top))
+        file = AppendedFile(path, _BYTE_ORDER_MARK + _csv_header(slots, top))
         opening, entry = _CSV_OPENING, partial(_csv_entry, slots=slots, top=top)
     else:
         raise InputError(f"{path}: predictions are written as .json or .csv. End the name in one.")

@@ -2,8 +2,9 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +14,14 @@ import numpy as np
 from safetensors import SafetensorError
 
 from prcnn_jax import __version__
+from prcnn_jax.core.batches import stack, take
 from prcnn_jax.core.devices import Devices
-from prcnn_jax.core.files import atomic, remove, write_text
+from prcnn_jax.core.files import atomic, remove
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.storage.bundle import Bundle, read_bundle, write_bundle
 
-type Columns = dict[str, np.ndarray]
-
-PROPOSALS = "proposals"
+type Columns = dict[str, Any]
+"""Arrays by name, with a row for each item."""
 
 
 def fingerprint(*things: Any) -> str:
@@ -28,9 +29,13 @@ def fingerprint(*things: Any) -> str:
     digest = hashlib.sha256()
 
     def add(thing: Any) -> None:
-        if hasattr(thing, "dtype"):
+        if hasattr(thing, "dtype") and hasattr(thing, "shape"):
             digest.update(f"{thing.dtype}{thing.shape}".encode())
             digest.update(np.ascontiguousarray(thing).reshape(-1).view(np.uint8).data)
+        elif dataclasses.is_dataclass(thing):
+            # A network keeps its own hash, which is slow to take.
+            fields = [getattr(thing, field.name) for field in dataclasses.fields(thing)]
+            add((type(thing).__name__, getattr(thing, "digest", fields)))
         elif isinstance(thing, Mapping):
             add(sorted(thing.items()))
         elif isinstance(thing, list | tuple):
@@ -53,17 +58,6 @@ class Cache:
     devices: Devices
     progress: Progress
 
-    def note_release(self) -> None:
-        """Say so once if another release left work here, since this one uses none of it."""
-        stamp = self.folder / f"release-{__version__}"
-        if self.devices.is_writer and not stamp.exists():
-            if any(path.name != PROPOSALS for path in self.folder.glob("*")):
-                self.progress.say(
-                    f"Another release wrote {self.folder}. Its stages, and any unfinished "
-                    "fine-tuning, start again; selective search's windows are kept."
-                )
-            write_text(stamp, "")
-
     def value(self, name: str, depends: Any, compute: Callable[[], Bundle]) -> Bundle:
         def write(path: Path) -> None:
             bundle = compute()
@@ -83,6 +77,29 @@ class Cache:
                     pass
 
         return self._stage(name, depends, write, _read_rows)
+
+    def items(
+        self,
+        name: str,
+        depends: Any,
+        keys: Sequence[str],
+        batches: Callable[[np.ndarray], Iterable[Columns]],
+    ) -> Columns:
+        """A row for each key. `batches` is given the numbers of the keys that have none yet."""
+        shelf = dataclasses.replace(self, folder=self.folder / fingerprint(__version__, depends))
+        known = _rows_by_key(shelf.folder)
+        missing = np.flatnonzero(self.devices.from_writer(np.array([k not in known for k in keys])))
+        if len(missing):
+            new = np.array(keys, "S")[missing]
+            shelf.rows(name, new, lambda: itertools.chain(batches(missing), [{"key": new}]))
+        else:
+            self.progress.cached(name)
+        known = _rows_by_key(shelf.folder)
+        places = [known[key] for key in keys]
+        columns, first = places[0]
+        if all(own is columns and row == first + i for i, (own, row) in enumerate(places)):
+            return take(columns, slice(first, first + len(places)))  # It stays on disk.
+        return stack([take(*place) for place in places])
 
     @contextmanager
     def scratch(self, depends: Any) -> Iterator["Cache"]:
@@ -109,6 +126,15 @@ class Cache:
         write(path)
         self.devices.agree(True)
         return read(path)
+
+
+def _rows_by_key(folder: Path) -> dict[str, tuple[Columns, int]]:
+    known: dict[str, tuple[Columns, int]] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        with suppress(OSError, ValueError):
+            columns = _read_rows(path)
+            known |= {key.decode(): (columns, i) for i, key in enumerate(columns.pop("key"))}
+    return known
 
 
 def _write_rows(path: Path, batches: Iterable[Columns]) -> None:

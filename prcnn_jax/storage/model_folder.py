@@ -13,7 +13,7 @@ from prcnn_jax.core.files import atomic, write_text
 from prcnn_jax.storage.bundle import Bundle, read_bundle, to_bytes
 from prcnn_jax.storage.run_folder import RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 
@@ -24,7 +24,8 @@ def save_folder(folder: Path, bundle: Bundle) -> None:
     weights = _weights_path(folder, sha256)
     with atomic(weights) as temporary:
         temporary.write_bytes(content)
-    manifest = {"format_version": FORMAT_VERSION, "weights_sha256": sha256} | bundle.facts
+    hashes = {"weights_sha256": sha256, "pieces_sha256": _pieces_sha256(bundle.facts)}
+    manifest = {"format_version": FORMAT_VERSION} | hashes | bundle.facts
     write_text(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
     for earlier in set(folder.glob(f"weights-{'?' * 16}.safetensors")) - {weights}:
         earlier.unlink()
@@ -47,9 +48,13 @@ def load_folder[Unpacked](path: Path, unpack: Callable[[Bundle], Unpacked]) -> U
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         version = manifest["format_version"]
         if version <= FORMAT_VERSION:
+            if version > 1 and manifest["pieces_sha256"] != _pieces_sha256(manifest):
+                raise ValueError(f'"pieces" in {MANIFEST} is not what was saved')
             return unpack(
                 Bundle(manifest, _read_weights(folder, manifest["weights_sha256"]).arrays)
             )
+    except InputError as error:
+        raise InputError(f"{folder}: {error}") from None
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
@@ -59,6 +64,11 @@ def load_folder[Unpacked](path: Path, unpack: Callable[[Bundle], Unpacked]) -> U
         f"{folder}: this model has format {version}, newer than the {FORMAT_VERSION} that this "
         "release reads. Upgrade prcnn_jax."
     )
+
+
+def _pieces_sha256(facts: dict[str, Any]) -> str:
+    """Of all in the manifest that inference reads, but for the classes' names."""
+    return hashlib.sha256(json.dumps(facts.get("pieces"), sort_keys=True).encode()).hexdigest()
 
 
 def _read_weights(folder: Path, sha256: str) -> Bundle:

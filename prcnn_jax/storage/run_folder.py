@@ -7,9 +7,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from prcnn_jax import __version__
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.files import PARTIAL_SUFFIX, remove
 from prcnn_jax.core.own_files import RUN_MARKER, is_run
+
+PROPOSALS = "proposals"
+"""The folder in the cache for selective search's windows, which every release shares."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,14 @@ class RunFolder:
     @property
     def is_run(self) -> bool:
         return is_run(self.root)
+
+    def stamp_release(self) -> bool:
+        """Note this release in the marker. True if another one left work that this cannot use."""
+        marker = self.root / RUN_MARKER
+        if marker.read_bytes() == __version__.encode():
+            return False
+        marker.write_text(__version__)
+        return any(path.name != PROPOSALS for path in self.cache.glob("*"))
 
     @contextmanager
     def claimed(self, *others: Path) -> Iterator[None]:

@@ -39,13 +39,13 @@ def judge(classifier, features, shown=True):
     return jax.device_get(jax.jit(classify)(classifier, features, present))
 
 
-def accuracy(verdict):
-    return np.mean(verdict.probabilities.argmax(axis=1) == TEST_LABELS)
+def accuracy(classification):
+    return np.mean(classification.probabilities.argmax(axis=1) == TEST_LABELS)
 
 
-def calibration_error(verdict):
-    top = verdict.probabilities.max(axis=1)
-    excess = top - (verdict.probabilities.argmax(axis=1) == TEST_LABELS)
+def calibration_error(classification):
+    top = classification.probabilities.max(axis=1)
+    excess = top - (classification.probabilities.argmax(axis=1) == TEST_LABELS)
     return np.abs(np.bincount((top * 10).astype(int), excess)).sum() / len(top)
 
 
@@ -60,10 +60,10 @@ def classifier():
 def test_contributions_add_up_and_a_missing_part_gives_none(classifier):
     spoilt = TEST.copy()
     spoilt[:, 1] = np.nan
-    verdict = judge(classifier, spoilt, (True, False, True))
-    expected = softmax(verdict.contributions.sum(axis=1) + verdict.bias, axis=1)
-    np.testing.assert_allclose(verdict.probabilities, expected, atol=1e-6, equal_nan=False)
-    assert not verdict.contributions[:, 1].any() and verdict.contributions[:, 2].all()
+    classification = judge(classifier, spoilt, (True, False, True))
+    expected = softmax(classification.contributions.sum(axis=1) + classification.bias, axis=1)
+    np.testing.assert_allclose(classification.probabilities, expected, atol=1e-6, equal_nan=False)
+    assert not classification.contributions[:, 1].any() and classification.contributions[:, 2].all()
 
 
 def test_parts_help_and_their_absence_does_no_harm(classifier):
@@ -86,18 +86,22 @@ def test_probabilities_are_calibrated_whatever_is_missing(classifier, shown):
 
 
 def test_three_photos_a_class_are_calibrated_on_average():
-    verdicts = [judge(fit(*birds(3, seed))[0], TEST) for seed in range(10)]
-    excess = [v.probabilities.max(axis=1).mean() - accuracy(v) for v in verdicts]
+    classifications = [judge(fit(*birds(3, seed))[0], TEST) for seed in range(10)]
+    excess = [v.probabilities.max(axis=1).mean() - accuracy(v) for v in classifications]
     assert abs(np.mean(excess)) < 0.05
 
 
-def test_strange_and_doubtful_photos_are_not_sure(classifier):
+def is_sure(classification):
+    return classification.likely & classification.familiar
+
+
+def test_novel_and_doubtful_photos_are_not_sure(classifier):
     known = judge(classifier, TEST)
     doubtful = known.probabilities.max(axis=1) < LDA.least_probability
-    assert doubtful.any() and not known.sure[doubtful].any() and known.sure.mean() > 0.85
+    assert doubtful.any() and not is_sure(known)[doubtful].any() and is_sure(known).mean() > 0.85
     strange = judge(classifier, TEST + 3 * np.random.default_rng(1).normal(size=TEST.shape))
-    assert strange.probabilities.max(axis=1).mean() > 0.7 and strange.sure.mean() < 0.02
-    assert not judge(classifier, TEST, False).sure.any()
+    assert strange.probabilities.max(axis=1).mean() > 0.7 and is_sure(strange).mean() < 0.02
+    assert not is_sure(judge(classifier, TEST, False)).any()
 
 
 @pytest.mark.parametrize("each", [1, [1] * 5 + [6] * 5, [0, 0] + [2] * 8, [1, 1] + [0] * 8])
@@ -107,11 +111,11 @@ def test_scarce_classes_and_an_unseen_part_are_sound(each):
     classifier, choice = fit(features.astype(np.float16), labels, present)
     json.dumps(choice, allow_nan=False)
     assert all(np.isfinite(array).all() for array in classifier)
-    verdict = judge(classifier, birds(300, seed=1, signal=(2, 2, 2))[0])
+    classification = judge(classifier, birds(300, seed=1, signal=(2, 2, 2))[0])
     taught = np.isin(TEST_LABELS, labels)
-    assert (verdict.probabilities.argmax(axis=1) == TEST_LABELS)[taught].all()
-    assert verdict.sure[taught].mean() > 0.6
-    assert not verdict.probabilities[:, ~np.isin(np.arange(CLASSES), labels)].any()
+    assert (classification.probabilities.argmax(axis=1) == TEST_LABELS)[taught].all()
+    assert is_sure(classification)[taught].mean() > 0.6
+    assert not classification.probabilities[:, ~np.isin(np.arange(CLASSES), labels)].any()
 
 
 def test_one_group_leaves_nothing_to_validate_on():
@@ -129,10 +133,13 @@ def test_svm_is_the_papers():
 
     peer = LinearSVC(C=1, tol=1e-7, max_iter=10**5, random_state=0)
     peer.fit(joined(features * present[..., None]), labels)
-    verdict = judge(fit(features, labels, present, settings=SVM)[0], TEST)
-    ours, theirs = verdict.contributions.sum(1) + verdict.bias, peer.decision_function(joined(TEST))
+    classification = judge(fit(features, labels, present, settings=SVM)[0], TEST)
+    ours, theirs = (
+        classification.contributions.sum(1) + classification.bias,
+        peer.decision_function(joined(TEST)),
+    )
     np.testing.assert_allclose(ours / ours.std(), theirs / theirs.std(), atol=0.02)
-    assert calibration_error(verdict) < 0.1
+    assert calibration_error(classification) < 0.1
 
 
 def test_cross_validation_foretells_unseen_photos(classifier):

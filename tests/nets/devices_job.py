@@ -49,7 +49,10 @@ def multiply(devices):
 
     weights = devices.replicate(ROWS.T)
     with jax.transfer_guard_device_to_device("disallow_explicit"):
-        results = [devices.pmap(product)(weights, devices.own_rows(ROWS + i)) for i in (1, 0)]
+        results = [
+            devices.pmap(product)(weights, devices.shard(devices.own_rows(ROWS + i)))
+            for i in (1, 0)
+        ]
     assert traces == [(8 // devices.count, 3)]
     return devices.collect(results[-1])
 

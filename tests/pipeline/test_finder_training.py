@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import torch
@@ -5,11 +7,12 @@ from torchvision.ops import box_iou
 
 import prcnn_jax as prcnn
 from prcnn_jax.core.progress import Progress
+from prcnn_jax.detect.mining import Rows
 from prcnn_jax.detect.windows import Detectors
-from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import WindowFeatures
+from prcnn_jax.model.scorers.detectors import DetectorScorer, Mine, Settings
+from prcnn_jax.model.types import Canvas
+from prcnn_jax.model.windows import WindowFeatures
 from prcnn_jax.nets.load import load_backbone
-from prcnn_jax.pipeline.finder_training import _mine
 from tests.pipeline.conftest import PAPER
 
 WINDOWS, HARD = 3072, 16
@@ -22,14 +25,17 @@ def test_mining_keeps_the_hardest_negatives_at_full_size():
     windows = np.float32(np.hstack([near, near + random.uniform(8, 36, near.shape)]))
     pixels = random.integers(0, 256, (96, 96, 3), np.uint8)
     canvas = Canvas(pixels, np.float32([0, 0, 96, 96]), np.float32(1), windows[3:])
+    settings = Settings(96, 50, WINDOWS, config.features.scales)
+    scorer = DetectorScorer(network, None, WindowFeatures.of(config.features), settings)
     features = np.asarray(
-        jax.jit(lambda c, w: WindowFeatures(network, config, c).of(w))(canvas, windows)
+        jax.jit(lambda c, w: scorer.features(*scorer.photo(c), w))(canvas, windows)
     )
     weights = random.standard_normal((features.shape[1], 3), np.float32)
     detectors = Detectors(weights, -(features @ weights).mean(axis=0), np.zeros(3, np.float32))
 
     batch = jax.tree.map(lambda x: np.array(x)[None], (canvas, windows[None, :3]))
-    rows, _ = jax.device_get(jax.jit(_mine)((config, network, detectors), batch))
+    trained = dataclasses.replace(scorer, detectors=detectors)
+    rows = Rows(**jax.device_get(jax.jit(Mine(config.detectors))((trained,), batch)))
 
     negative = box_iou(torch.tensor(windows), torch.tensor(windows[:3])).amax(dim=1).numpy() <= 0.3
     margins = np.where(negative[:, None], features @ weights + detectors.bias, -np.inf)

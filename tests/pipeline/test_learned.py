@@ -1,6 +1,7 @@
 import json
 
 import prcnn_jax as prcnn
+from tests.pipeline.test_one_path import assert_one_path
 
 
 def test_learned_proposals_work_with_any_backbone_and_prior(drawn, tmp_path):
@@ -24,3 +25,6 @@ def test_learned_proposals_work_with_any_backbone_and_prior(drawn, tmp_path):
     photos = [example.photo.path for example in dataset.split("test")]
     statuses = [answer.status for answer in prcnn.predict(prcnn.load_model(tmp_path), photos)]
     assert statuses.count("ok") == results["status"]["ok"]
+    assert "no_animal" in assert_one_path(
+        prcnn.load_model(tmp_path), photos[::5], tmp_path / "same"
+    )

@@ -11,9 +11,10 @@ from PIL import ExifTags, Image
 
 import prcnn_jax as prcnn
 from prcnn_jax.core import boxes
-from prcnn_jax.pipeline.explaining import explain
-from prcnn_jax.pipeline.predicting import predictions
-from prcnn_jax.pipeline.record import Record
+from prcnn_jax.inference.explain import explain
+from prcnn_jax.inference.predictions import predictions
+from prcnn_jax.inference.regions import Region
+from prcnn_jax.pipeline.record import RunRecord
 from prcnn_jax.storage.run_folder import RunFolder
 
 
@@ -33,6 +34,16 @@ def test_bad_photos_get_an_error_and_the_rest_go_on(paper, tmp_path):
     answers = prcnn.predict(paper.model, sources)
     assert [answer.status == "error" for answer in answers] == [True, False, True, True]
     assert "cut.png" in answers[0].error
+
+
+def test_a_file_that_goes_before_its_zoom_is_an_error_and_the_rest_go_on(
+    paper, tmp_path, monkeypatch
+):
+    Image.new("RGB", (900, 900), "grey").save(gone := tmp_path / "gone.png")
+    monkeypatch.setattr(Region, "tiles", lambda self, *_: gone.unlink(missing_ok=True) or [self])
+    answers = prcnn.predict(paper.model, [gone, paper.photos[0]])
+    assert [answer.status == "error" for answer in answers] == [True, False]
+    assert "gone.png: no such file" in answers[0].error
 
 
 def test_new_sizes_compile_nothing_and_give_defined_answers(paper):
@@ -68,15 +79,15 @@ def test_boxes_of_a_large_photo_are_in_its_own_pixels(paper):
 
 
 def test_the_parts_shares_add_up_to_the_odds(paper):
-    record = Record.of(RunFolder(paper.run), paper.model)
-    for answer, look in predictions(paper.model, paper.photos[:3], 2):
-        why = explain(paper.model, record, answer, look)
+    record = RunRecord.of(RunFolder(paper.run), paper.model)
+    for answer, evidence in predictions(paper.model, paper.photos[:3], 2):
+        why = explain(paper.model, record.nearest, answer, evidence)
         first, second = answer.classes
         assert (why.first, why.second) == (first.name, second.name)
         total = why.bias + sum(part.margin for part in why.parts)
         assert total == pytest.approx(math.log(first.probability / second.probability), abs=1e-3)
         assert len(why.parts[0].nearest_first) == len(why.parts[0].nearest_second) == 3
-    assert Record.of(RunFolder(paper.run), paper.model.whole_photo()) is None
+    assert RunRecord.of(RunFolder(paper.run), paper.model.whole_photo()) is None
 
 
 def test_a_moved_model_predicts_from_the_shell(paper, shell, tmp_path):

@@ -1,15 +1,19 @@
 import dataclasses
 import json
 
+import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 import torchvision
 from PIL import Image
 
 import prcnn_jax as prcnn
 from prcnn_jax.core import boxes
-from prcnn_jax.pipeline.stored import SHIPPED_FOLDER
+from prcnn_jax.nets.vit.weights import REVISIONS
+from prcnn_jax.pipeline.reuse_finder import SHIPPED_FOLDER, reuse_finder
+from tests.pipeline.test_one_path import assert_one_path
 
 # One worker takes them all, so that the model is trained and compiled once.
 pytestmark = pytest.mark.xdist_group("real photos")
@@ -52,6 +56,21 @@ def test_the_shipped_finder_is_small():
     assert 0 < sum(file.stat().st_size for file in SHIPPED_FOLDER.iterdir()) < 2_000_000
 
 
+def test_the_shipped_finder_refuses_other_weights(four_species, tmp_path):
+    hub = huggingface_hub.hf_hub_download(
+        "facebook/dinov2-small", "model.safetensors", revision=REVISIONS["dinov2-small"]
+    )
+    tensors = safetensors.numpy.load_file(hub)
+    tensors["layernorm.bias"] = tensors["layernorm.bias"] + 0.1
+    safetensors.numpy.save_file(tensors, tmp_path / "tuned.safetensors")
+    config = prcnn.Config.recipe("fast").set({"weights": tmp_path / "tuned.safetensors"})
+    with pytest.raises(prcnn.InputError, match=r"tuned\.safetensors: .* proposals\.weights"):
+        prcnn.train(four_species, tmp_path / "run", config, parts_from="birds")
+    with prcnn.Study.open(tmp_path / "run") as study:
+        _, finder = reuse_finder(study.context, config.set({"proposals.weights": hub}), "birds")
+    assert finder.parts == ("head", "body")
+
+
 def test_four_photos_a_species_and_no_boxes_are_enough(model, four_species):
     examples = four_species.split("test")
     answers = prcnn.predict(model, [example.photo.path for example in examples])
@@ -76,6 +95,13 @@ def test_a_small_bird_in_a_large_scene_is_zoomed_into(model, four_species):
     assert set(nothing.boxes.values()) == {None}
 
 
+def test_evaluation_and_training_agree_with_prediction_on_real_photos(
+    model, four_species, tmp_path
+):
+    photos = [example.photo.path for example in four_species.split("test")[::8]]
+    assert {"ok", "no_animal"} <= assert_one_path(model, photos, tmp_path)
+
+
 def test_the_default_path_runs_with_a_full_size_pth(birds, conv_weights, tmp_path):
     from safetensors.torch import load_file
 
@@ -89,6 +115,6 @@ def test_the_default_path_runs_with_a_full_size_pth(birds, conv_weights, tmp_pat
     model = prcnn.train(few(birds, [0, 18], 2, 1), tmp_path / "run", config)
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["accuracy"]["oracle"]["count"] == 2
-    tuned = {network.export()[1]["fc6.kernel"][:8].tobytes() for network in model.networks}
-    assert len(tuned | {model.finder.network.export()[1]["fc6.kernel"][:8].tobytes()}) == 4
+    tuned = {network.export()[1]["fc6.kernel"][:8].tobytes() for network in model.embedder.networks}
+    assert len(tuned | {model.finder.scorer.network.export()[1]["fc6.kernel"][:8].tobytes()}) == 4
     assert model.classifier.weights.shape[:2] == (3, 4096)

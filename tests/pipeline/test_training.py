@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 import prcnn_jax as prcnn
-from prcnn_jax.core import boxes
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.data.loader import thread_batches
 
@@ -31,16 +30,6 @@ def test_the_papers_pipeline_learns(paper):
     assert (paper.run / "report.html").stat().st_size > 50_000
 
 
-def test_the_compiled_path_answers_as_the_staged_evaluation_did(paper):
-    examples, answers = paper.dataset.split("test"), prcnn.predict(paper.model, paper.photos)
-    pairs = list(zip(answers, examples, strict=True))
-    right = [a.classes[0].name == paper.dataset.classes[e.label] for a, e in pairs]
-    assert np.mean(right) == paper.results["accuracy"]["box_unknown"]["value"]
-    overlap = [boxes.iou(boxes.stack([*a.boxes.values()]), boxes.stack(e.boxes)) for a, e in pairs]
-    pcp = [rate["value"] for rate in paper.results["pcp"]["box_unknown"].values()]
-    assert np.mean(np.array(overlap) >= 0.5, axis=0).tolist() == pcp
-
-
 def test_a_rerun_computes_nothing_and_a_new_prior_only_what_follows_it(paper, copy):
     again, changed = Progress(quiet=True), Progress(quiet=True)
     prcnn.train(paper.dataset, copy, paper.config, progress=again)
@@ -53,6 +42,26 @@ def test_a_rerun_computes_nothing_and_a_new_prior_only_what_follows_it(paper, co
         <= computed(changed)
         <= searches | {"test crops, box unknown", "test crops, box given"}
     )
+
+
+def test_only_photos_that_are_new_to_a_run_are_computed(paper, tmp_path):
+    test, progress = paper.dataset.split("test"), Progress(quiet=True)
+    prcnn.evaluate(paper.model, dataclasses.replace(paper.dataset, examples=test[::2]), tmp_path)
+    results = prcnn.evaluate(paper.model, paper.dataset, tmp_path, progress=progress)
+    assert {stage.count for stage in progress.times if stage.unit == "photos"} == {len(test[1::2])}
+    assert (results["accuracy"], results["pcp"]) == (
+        paper.results["accuracy"],
+        paper.results["pcp"],
+    )
+
+
+def test_another_releases_unfinished_run_says_that_it_starts_again(tmp_path, capsys):
+    (tmp_path / "cache/scratch-0123/checkpoints/step-40").mkdir(parents=True)
+    (tmp_path / ".prcnn-run").touch()
+    for folder in (tmp_path, tmp_path, tmp_path / "new"):
+        with prcnn.Study.open(folder):
+            pass
+    assert capsys.readouterr().err.count("unfinished fine-tuning, start again") == 1
 
 
 def test_a_photo_changed_in_place_is_never_answered_from_the_cache(paper, drawn, copy, tmp_path):
@@ -106,10 +115,10 @@ def test_class_folders_borrow_a_finder_and_the_model_learns_from_all(
     model = prcnn.train(class_folders, tmp_path / "run", config, parts_from=paper.run)
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert (model.parts, model.config.search.prior) == (("head", "body"), "np")
-    assert len(model.seen) == results["cross_validated"]["accuracy"]["count"] == 27
+    assert len(model.record.photos) == results["cross_validated"]["accuracy"]["count"] == 27
     assert results["cross_validated"]["accuracy"]["value"] > 0.55
-    assert model.finder.network is model.networks[0]
     stored = prcnn.load_model(tmp_path / "run")
+    assert stored.finder.scorer.network is stored.embedder.networks[0]
     prcnn.evaluate(stored, class_folders, tmp_path / "again", trained_in=tmp_path / "run")
     held_out = json.loads((tmp_path / "again/results.json").read_text())
     assert (held_out["accuracy"], held_out["finder"]) == (results["accuracy"], "reused")
@@ -159,7 +168,7 @@ def test_a_reused_finder_is_not_scored_on_its_own_training_photos(paper, tmp_pat
     )
     with prcnn.Study.open(tmp_path) as study:
         _, results = study.run(dataset, paper.config.set(["finetune.steps=0"]), paper.run, False)
-    assert results["accuracy"]["box_unknown"]["count"] == len(paper.model.seen)
+    assert results["accuracy"]["box_unknown"]["count"] == len(paper.model.record.photos)
     assert results["pcp"] == {}
 
 

@@ -61,3 +61,22 @@ def test_scratch_outlives_a_failure_but_not_a_success(cache):
     with cache.scratch("goal") as scratch:
         scratch.rows("step", 1, never)
     assert not list(cache.folder.iterdir())
+
+
+def test_items_are_computed_once_each_in_any_company(cache):
+    asked = []
+
+    def squares(*numbers):
+        def batches(missing):
+            asked.extend(np.array(numbers)[missing])
+            yield {"x": np.array(numbers)[missing] ** 2}
+
+        return cache.items("stage", 1, list(map(str, numbers)), batches)["x"].tolist()
+
+    assert squares(1, 2, 3) == [1, 4, 9]
+    assert squares(4, 3, 1, 5) == [16, 9, 1, 25]
+    assert squares(2, 3) == [4, 9]
+    assert asked == [1, 2, 3, 4, 5]
+    for file in cache.folder.glob("*/*/x.bin"):
+        file.write_bytes(b"cut")
+    assert squares(1, 2, 3) == [1, 4, 9]

@@ -12,4 +12,14 @@ makes its inputs and yields what to compare; `harness` does the timing and check
 Each case is measured before the next is asked for, so it may use the loop's variables.
 """
 
-STAGES = ("search", "score", "warp", "svm", "features", "finetune", "predict", "input")
+STAGES = (
+    "search",
+    "score",
+    "warp",
+    "svm",
+    "features",
+    "finetune",
+    "predict",
+    "input",
+    "handwritten",
+)

@@ -42,7 +42,7 @@ def precisions(options: Options) -> list[str]:
 
 def channels_last(model: torch.nn.Module, options: Options, dtype: str) -> torch.nn.Module:
     torch.backends.cudnn.benchmark = True
-    torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does on a GPU.
+    torch.backends.cudnn.allow_tf32 = False  # float32 means float32 on both sides.
     return copy.deepcopy(model).to(
         options.torch_device, getattr(torch, dtype), memory_format=torch.channels_last
     )

@@ -48,7 +48,7 @@ def _case(network: Any, model: Any, count: int, side: int, dtype: str, options: 
         f"{count} crops to fc6, {dtype}" if are_crops else f"{side} px to conv5, {dtype}",
         functools.partial(ours, network, jax.device_put(pixels)),
         torch_variants(theirs, options, dynamic=False),
-        close(1e-3 if dtype == "float32" and options.on_cpu else 3e-2),
+        close(1e-3 if dtype == "float32" else 3e-2),
         [Target(1)],
         items=count,
         flops=count * (side**2 * alexnets.CONVOLUTION_FLOPS_A_PIXEL + are_crops * 2 * 9216 * 4096),

@@ -32,7 +32,8 @@ def cases(options: Options) -> Iterator[Case]:
         if options.quick:
             yield _Contest(model, config, 2, 2, dtypes[0], options).steps()
             return
-        for batch, dtype in [*((32, dtype) for dtype in dtypes), (128, dtypes[0])]:
+        sizes = [*((32, dtype) for dtype in dtypes), (128, dtypes[0])]
+        for batch, dtype in [] if options.brief else sizes:
             yield _Contest(model, config, batch, steps, dtype, options).steps()
         batch = 32 if options.on_cpu else 128
         yield _Contest(model, config, batch, epoch_steps, dtypes[0], options).epoch()
@@ -61,7 +62,7 @@ class _Contest:
         trainer, loader = self._trainer(), self._loader(workers=0)
         held = [[x.to(self._options.torch_device) for x in batch] for batch in loader]
         baselines = {"PyTorch eager": self._torch_loop(held, lambda loss: loss)}
-        if not self._options.quick:
+        if self._options.compiles_torch:
             torch.compiler.reset()
             compiled = functools.partial(torch.compile, dynamic=False)
             baselines["PyTorch compiled"] = self._torch_loop(held, compiled)

@@ -23,6 +23,12 @@ class Options:
     """The JAX device, which is also the default one while a stage runs."""
     quick: bool = False
     """Small sizes, and no `torch.compile`."""
+    brief: bool = False
+    """Only the headline sizes, and no `torch.compile`."""
+
+    @property
+    def compiles_torch(self) -> bool:
+        return not (self.quick or self.brief)
 
     @property
     def on_cpu(self) -> bool:
@@ -101,7 +107,7 @@ def torch_variants(function: Function, options: Options, **settings: Any) -> dic
     import torch
 
     variants = {"PyTorch eager": function}
-    if not options.quick:
+    if options.compiles_torch:
         variants["PyTorch compiled"] = torch.compile(function, **settings)
     return variants
 
@@ -214,5 +220,7 @@ def _peak_flops(dtype: str, options: Options) -> float:
     """The rate of a large square product on this device."""
     side = 2048 if options.on_cpu else 8192
     square = jax.device_put(np.random.default_rng(0).random((side, side)).astype(dtype))
-    product = jax.jit(lambda x: jax.numpy.matmul(x, x, preferred_element_type="float32"))
+    product = jax.jit(
+        lambda x: jax.numpy.matmul(x, x, precision="highest", preferred_element_type="float32")
+    )
     return 2 * side**3 / _time(product, [(square,)], 0.3).seconds

@@ -10,29 +10,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from PIL import Image
 
-from prcnn_jax.classify import fit_classifier
-from prcnn_jax.core import boxes
-from prcnn_jax.core.config import Config
-from prcnn_jax.core.devices import Devices
-from prcnn_jax.detect.priors import fit_mixture_prior
-from prcnn_jax.model.canvas import Canvas
-from prcnn_jax.model.features import crops
-from prcnn_jax.model.finder import Finder
-from prcnn_jax.model.model import Answer, Model, recognise
-from prcnn_jax.nets.network import Network
+from prcnn_jax import Config, Devices, predict
+from prcnn_jax.model.model import Answers, Embeddings, Model
+from prcnn_jax.model.types import Canvas, Instances
 from prcnn_jax.nets.vit.module import PATCH, VARIANTS
 from prcnn_jax.nets.vit.weights import import_vit
-from prcnn_jax.pipeline.predicting import predict
-from prcnn_jax.proposals.learned import ProposalHead
-from prcnn_jax.proposals.training import DILATIONS
 
 from . import predict_baselines
 from .harness import Case, Function, Options, Target, close, to_numpy, torch_variants
+from .models import PARTS, blotches, untrained_model
 
-_PARTS = ("head", "body")
-_CLASSES = 200
 _HEIGHT = 375
 _RATE = Target(rate=5000)
 
@@ -44,24 +32,30 @@ def cases(options: Options) -> Iterator[Case]:
     dtype, shape = Devices((options.device,)).dtype(config.precision), VARIANTS[config.backbone]
     peer = predict_baselines.random_dinov2(shape)
     network = import_vit({name: to_numpy(t) for name, t in peer.state_dict().items()}, shape)
-    stored = _untrained_model(config, network, rng)
-    model = jax.device_put(stored.with_dtype(dtype))
+    original = untrained_model(config, network, rng)
+    model = jax.tree.map(
+        lambda node: node.with_dtype(dtype) if node is network else node,
+        original,
+        is_leaf=lambda node: node is network,
+    )
+    model = jax.device_put(model)
     blocks = torch_variants(predict_baselines.run_block, options, dynamic=False)
-    compiled = jax.jit(recognise)
+    compiled = jax.jit(_answer)
 
     def run_peer(block: Function, prepare: Function) -> Any:
         return predict_baselines.encode(*prepare(), block)
 
-    for count in (1,) if options.quick else (1, 4) if options.on_cpu else (1, 64):
+    counts = (1, 4 if options.on_cpu else 64)
+    for count in counts[:1] if options.quick else counts[options.brief :]:
         canvases = _canvases(count, config.working_size, rng)
 
-        def ours(canvases: Canvas = canvases) -> Answer:
+        def ours(canvases: Canvas = canvases) -> Any:
             return jax.device_get(compiled(model, canvases))
 
         # The peer's crops depend on our boxes, so they are cut once, in its warm-up call.
         @functools.cache
         def prepare(canvases: Canvas = canvases) -> tuple[Any, Any]:
-            inputs = jax.device_get(jax.jit(_inputs)(model, canvases, ours(canvases).regions))
+            inputs = jax.device_get(jax.jit(_inputs)(model, canvases, ours(canvases)[0]))
             return predict_baselines.prepare(peer, inputs, dtype.name, options.torch_device)
 
         passes = {
@@ -94,7 +88,7 @@ def cases(options: Options) -> Iterator[Case]:
                 never_compile=[name] if options.on_cpu else [],
             )
         else:
-            yield _through_the_api(stored, canvases, passes, options)
+            yield _through_the_api(original, canvases, passes, options)
 
 
 def _through_the_api(
@@ -118,54 +112,36 @@ def _through_the_api(
     )
 
 
-def _untrained_model(config: Config, network: Network, rng: np.random.Generator) -> Model:
-    slots, width = 1 + len(_PARTS), VARIANTS[config.backbone].width
-    plain = np.ones(width, np.float32)
-    head = ProposalHead.untrained(0 * plain, plain, slots, config.learned.width, DILATIONS, rng)
-    true_boxes = np.array([[0, 0, 300, 200], [10, 10, 80, 70], [60, 40, 260, 180]])
-    prior = fit_mixture_prior(
-        true_boxes + rng.normal(0, 8, (100, slots, 4)), config.search.components, config.seed
-    )
-    labels = np.arange(_CLASSES)
-    features = rng.standard_normal((1, _CLASSES, slots, width), np.float32)
-    present = np.ones((_CLASSES, slots), bool)
-    classifier, _ = fit_classifier(
-        features, present, labels, labels, _CLASSES, config.classifier, config.seed
-    )
-    finder = Finder(config, _PARTS, frozenset(), network, head, prior)
-    return Model(config, tuple(map(str, labels)), frozenset(), finder, (network,), classifier, {})
-
-
 def _canvases(count: int, side: int, rng: np.random.Generator) -> Canvas:
-    """Blotches at every scale, which give selective search about as much work as a photo does."""
-
-    def blotches(cells: int) -> np.ndarray:
-        coarse = Image.fromarray(rng.integers(0, 256, (cells, cells, 3), np.uint8))
-        return np.asarray(coarse.resize((side, side), Image.Resampling.BICUBIC))
-
-    photos = [np.mean([blotches(cells) for cells in (3, 6, 12, 24, 48)], 0) for _ in range(count)]
-    pixels = np.array(photos, np.uint8)
+    pixels = np.stack([blotches(side, rng) for _ in range(count)])
     pixels[:, _HEIGHT:] = 0
     frames = np.tile(np.array([0, 0, side, _HEIGHT], np.float32), (count, 1))
-    return Canvas(pixels, frames, np.ones(count, np.float32), np.zeros((count, 0, 4), np.float32))
+    return Canvas(pixels, frames, np.ones(count, np.float32))
 
 
-def _inputs(model: Model, canvases: Canvas, regions: Any) -> tuple[Any, Any]:
+def _answer(model: Model, canvases: Canvas) -> tuple[Instances, Embeddings, Answers]:
+    instances = model.locate(canvases)
+    embeddings = model.embed(canvases, instances)
+    return instances, embeddings, model.classify(embeddings, instances)
+
+
+def _inputs(model: Model, canvases: Canvas, instances: Instances) -> tuple[Any, Any]:
     """What the network sees on our path: each whole photo, and its crops."""
-    network, side = model.networks[0], model.config.learned.input_size
-    wholes = jax.vmap(lambda canvas: canvas.cut(canvas.frame[None], side, network))(canvases)
-    return wholes, crops(network, model.config, canvases, regions)
+    embedder, side = model.embedder, model.config.learned.input_size
+    wholes = jax.vmap(lambda c: c.cut(c.frame[None], side, embedder.networks[0]))(canvases)
+    regions = embedder.regions(instances.boxes, canvases.frame)
+    return wholes, embedder.cut(embedder.crops[0], canvases, regions)
 
 
-def _same_features(ours: Answer, theirs: Any) -> bool:
-    found = boxes.present(ours.regions)
-    features = to_numpy(theirs[1][:, 0]).reshape(ours.features.shape)
-    return bool(found.any()) and close(0.05)(ours.features[found], features[found])
+def _same_features(ours: Any, theirs: Any) -> bool:
+    features, found = ours[1]
+    expected = to_numpy(theirs[1][:, 0]).reshape(features.shape)
+    return bool(found.any()) and close(0.05)(features[found], expected[found])
 
 
 def _flops(config: Config) -> float:
     """Of one photo's passes."""
     shape = VARIANTS[config.backbone]
-    sides = np.array([config.learned.input_size] + [config.features.crop_size] * (1 + len(_PARTS)))
+    sides = np.array([config.learned.input_size] + [config.features.crop_size] * (1 + len(PARTS)))
     tokens = 1.0 + (sides // PATCH) ** 2
     return float(shape.depth * shape.width * tokens @ (24 * shape.width + 4 * tokens))

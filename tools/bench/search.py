@@ -31,6 +31,11 @@ def cases(options: Options) -> Iterator[Case]:
         over_torch = [Target(10, "PyTorch eager"), Target(2, "PyTorch compiled")]
     headline = [Target(20, "NumPy"), *over_torch]
     yield from both(f"mg, {typical}, 20 photos", "mg", photos, headline, [Target(100, "NumPy")])
+    batch = [resized(scene, 2000) for scene in sample] * (1 if options.on_cpu else 8)
+    rate = [] if options.on_cpu else [Target(rate=20_000)]
+    yield from both(f"mg, 2000 windows, batch of {len(batch)}", "mg", [batch], rate)
+    if options.brief:
+        return
     for prior in ("box", "np"):
         yield from both(f"{prior}, {typical}, 20 photos", prior, photos)
     flat = [[worst_for_pruning(scene)] for scene in sample[:5]]
@@ -40,9 +45,6 @@ def cases(options: Options) -> Iterator[Case]:
         yield from both(
             f"mg, {windows} windows", "mg", [[resized(sample[0], windows)]], memory, memory
         )
-    batch = [resized(scene, 2000) for scene in sample] * (1 if options.on_cpu else 8)
-    rate = [] if options.on_cpu else [Target(rate=20_000)]
-    yield from both(f"mg, 2000 windows, batch of {len(batch)}", "mg", [batch], rate)
 
 
 def _both(
@@ -73,9 +75,9 @@ def _both(
         "NumPy loop": lambda i: list(zip(*(peers.numpy_loop(*x) for x in arrays[i]), strict=True)),
         "PyTorch eager": each_image(peers.best_parts),
     }
-    if options.on_cpu and not options.quick:
+    if options.on_cpu and options.compiles_torch:
         baselines["PyTorch compiled"] = each_image(_compiled(peers.best_parts))
-    elif not options.quick:
+    elif options.compiles_torch:
         whole = [
             [*(torch.stack([x[k] for x in batch], dim=1) for k in (0, 1)), batch[0][2]]
             for batch in tensors

@@ -1,0 +1,1 @@
+"""From photos to answers: the one path of prediction, evaluation and training."""
