@@ -6,14 +6,13 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Annotated, Any
 
+from common import cell, few_photos, publish, study_of, table
 from typer import Option
 
 import prcnn_jax as prcnn
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.entry import script
-from prcnn_jax.cli.experiments import cell, publish, study_of, table
 from prcnn_jax.core.recipes import RECIPES
-from prcnn_jax.pipeline.study import few_photos
 from prcnn_jax.report.plots import Panel, line_chart
 
 PHOTOS_A_CLASS = (1, 3, 5, 10)

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import jax.numpy as jnp
 import numpy as np
+from common import cell, publish, study_of, table
 from PIL import Image
 from typer import Option
 
@@ -16,7 +17,6 @@ import prcnn_jax as prcnn
 from prcnn_jax.classify import classify
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.entry import script
-from prcnn_jax.cli.experiments import cell, publish, study_of, table
 from prcnn_jax.core.images import read_view
 from prcnn_jax.core.records import OBJECT, Example
 from prcnn_jax.inference.predictions import predictions

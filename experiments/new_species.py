@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import Annotated
 
+from common import cell, few_photos, publish, study_of, table
 from typer import Option
 
 from prcnn_jax import Dataset
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.entry import script
-from prcnn_jax.cli.experiments import cell, publish, study_of, table
-from prcnn_jax.pipeline.study import few_photos
 
 PHOTOS_A_CLASS = 3
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from common import cell, publish, study_of, table
+
 from prcnn_jax import Dataset
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.entry import script
-from prcnn_jax.cli.experiments import cell, publish, study_of, table
 
 PRIORS = ("null", "box", "mg", "np")
 WITH_PARTS = {"box unknown": "box_unknown", "box given": "box_given", "oracle": "oracle"}

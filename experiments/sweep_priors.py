@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
+from common import cell, publish, study_of, table, training_folds
 from typer import Option
 
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.entry import script
-from prcnn_jax.cli.experiments import cell, publish, study_of, table
 from prcnn_jax.metrics import rate
-from prcnn_jax.pipeline.study import training_folds
 from prcnn_jax.report.plots import Panel, line_chart
 
 ALPHAS = (0.0, 0.03, 0.1, 0.3, 1.0)

@@ -25,23 +25,6 @@ if TYPE_CHECKING:
     from prcnn_jax.pipeline.study import Study
     from prcnn_jax.pipeline.train import train
 
-__all__ = [
-    "Config",
-    "Dataset",
-    "Devices",
-    "InputError",
-    "MixturePrior",
-    "Model",
-    "Prediction",
-    "Study",
-    "evaluate",
-    "load_dataset",
-    "load_model",
-    "predict",
-    "search",
-    "train",
-]
-
 # Names are imported on first use, so that `prcnn --help` does not wait for JAX.
 _HOMES = {
     "Config": "core.config",
@@ -59,6 +42,7 @@ _HOMES = {
     "search": "detect.search",
     "train": "pipeline.train",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -62,8 +62,13 @@ def test_only_the_scorers_know_which_scorer_there_is():
         if file.parent.name != "scorers"
         and any(name.startswith(tuple(kinds)) for name in imports(file))
     }
-    assert knowing == {"model/model.py"}, "which makes the whole-photo baseline"
-    for file in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("model/scorers/*.py")):
+    assert knowing == {"model/finder.py", "model/migrate.py"}, (
+        "the baseline, and format 1's two kinds"
+    )
+    for file in set(PACKAGE.rglob("*.py")) - {
+        *PACKAGE.glob("model/scorers/*.py"),
+        PACKAGE / "model/migrate.py",
+    }:
         asks = r"isinstance\(\S*scorer|finder is (not )?None|scorer\.kind ==|proposals\.method =="
         assert file.name == "config.py" or not re.search(asks, file.read_text(encoding="utf-8")), (
             file

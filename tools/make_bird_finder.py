@@ -1,18 +1,19 @@
 """Make the part finder that `--parts-from birds` uses, from any CUB folder."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
+from prcnn_jax import Devices, Study, load_dataset
 from prcnn_jax.cli import options as o
 from prcnn_jax.cli.entry import script
-from prcnn_jax.cli.experiments import study_of
-from prcnn_jax.model.serialize import pack_finder, public_settings
-from prcnn_jax.nets.network import Network
+from prcnn_jax.data.download import download_cub
+from prcnn_jax.model.finder import Finder
+from prcnn_jax.model.serialize import pack
 from prcnn_jax.pipeline.reuse_finder import SHIPPED_FOLDER
-from prcnn_jax.storage.bundle import Bundle, join
+from prcnn_jax.storage.bundle import Bundle
 from prcnn_jax.storage.model_folder import save_folder
 
 # It will meet birds of shapes that it was not shown, so its views depart far from the photos.
@@ -29,22 +30,25 @@ def main(
 ) -> None:
     """Train the proposal head and the prior on the training split, and store them alone."""
     config = o.configure("fast", [*SETTINGS, *(settings or [])], weights)
-    with study_of(data, run, [config], platform, None) as (study, dataset):
+    o.require_data(data)
+    with Study.open(run, Devices.select(platform)) as study:
+        study.check(config)
+        dataset = load_dataset(data or download_cub(), progress=study.context.progress)
         finder = study.finder(dataset, config)
-    needed = []
-
-    def number(network: Network) -> int:
-        """The backbone is not shipped: only which one it must be."""
-        needed.append({"backbone": config.for_finder().backbone, "digest": network.digest})
-        return len(needed) - 1
-
-    facts, arrays = pack_finder(finder, number)
-    halved = {k: v.astype(np.float16) if k.startswith("scorer/") else v for k, v in arrays.items()}
-    pieces = join({"networks": needed}, {"finder": Bundle(facts, halved)})
     trained_on = {"photos": len(dataset.split("train")), "classes": dataset.classes}
-    about = {"trained_on": trained_on, "settings": public_settings(finder.record)}
-    save_folder(out, join(about, {"pieces": pieces}))
+    save_finder(finder, out, config.for_finder().backbone, trained_on)
     print(f"{out}: {sum(path.stat().st_size for path in out.iterdir()):,} bytes")
+
+
+def save_finder(finder: Finder, out: Path, backbone: str, trained_on: dict[str, Any]) -> None:
+    """The backbone is not stored, only which one it must be. The head is halved in size."""
+    facts, arrays = pack(
+        {"finder": finder},
+        finder.record,
+        lambda network: Bundle({"backbone": backbone, "digest": network.digest}, {}),
+    )
+    halved = {k: v.astype(np.float16) if "/params/" in k else v for k, v in arrays.items()}
+    save_folder(out, Bundle({"trained_on": trained_on} | facts, halved))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -46,3 +47,8 @@ def user_cache() -> Path:
     """Where downloads and compiled programs are kept."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("PRCNN_CACHE") or base / "prcnn_jax")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

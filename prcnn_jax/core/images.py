@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from hashlib import file_digest
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from jaxtyping import Float, UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from prcnn_jax.core.errors import PhotoError
+from prcnn_jax.core.files import sha256_of
 from prcnn_jax.core.records import Box, Photo
 
 MAX_PIXELS = 160_000_000
@@ -119,11 +119,11 @@ def resized_size(region: Box, long_side: int) -> tuple[int, int]:
 
 def inspect_photo(path: Path) -> Photo:
     """Prove that a file decodes to its end, and take its size and hash."""
-    with _opened(path) as image, path.open("rb") as file:
+    with _opened(path) as image:
         width, height = _upright_size(image, _orientation(image))
         image.draft(None, (1, 1))
         _to_rgb(image).load()
-        return Photo(path, width, height, file_digest(file, "sha256").hexdigest()[:32])
+        return Photo(path, width, height, sha256_of(path)[:32])
 
 
 def encode_jpeg(pixels: UInt8[np.ndarray, "height width 3"], quality: int = 85) -> bytes:

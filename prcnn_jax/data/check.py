@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from prcnn_jax.core import boxes
+from prcnn_jax.core.batches import CORES, prefetch
 from prcnn_jax.core.errors import PhotoError
 from prcnn_jax.core.images import inspect_photo
 from prcnn_jax.core.phrases import counted
@@ -16,7 +16,7 @@ from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.records import OBJECT, Photo, Split
 from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, tidy
 
-_PHOTOS_A_TASK = 16
+_THREADS = min(CORES, 8)
 _FARTHEST = 1e9
 
 
@@ -25,16 +25,11 @@ def check_photos(reading: Reading, progress: Progress) -> list[Photo | None]:
     first: dict[Path, Annotation] = {}
     for row in reading.annotations:
         first.setdefault(row.path, row)
-    paths = list(first)
-    tasks = [paths[at : at + _PHOTOS_A_TASK] for at in range(0, len(paths), _PHOTOS_A_TASK)]
     results: list[Photo | str] = []
-    with (
-        progress.stage("check photos", len(paths), "photos") as meter,
-        ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
-    ):
-        for done in pool.map(_inspect, tasks):
-            results += done
-            meter.advance(len(done))
+    with progress.stage("check photos", len(first), "photos") as meter:
+        for result in prefetch(_inspect, first, 4 * _THREADS, _THREADS):
+            results.append(result)
+            meter.advance()
 
     photos: dict[Path, Photo] = {}
     for (path, row), result in zip(first.items(), results, strict=True):
@@ -121,14 +116,11 @@ def check_trained(reading: Reading, names: dict[str, str], sides: dict[str | Non
             settled.add(name)
 
 
-def _inspect(paths: list[Path]) -> list[Photo | str]:
-    results: list[Photo | str] = []
-    for path in paths:
-        try:
-            results.append(inspect_photo(path))
-        except PhotoError as error:
-            results.append(str(error))
-    return results
+def _inspect(path: Path) -> Photo | str:
+    try:
+        return inspect_photo(path)
+    except PhotoError as error:
+        return str(error)
 
 
 def _size_mismatch(photo: Photo, width: float, height: float) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from prcnn_jax.core.errors import InputError, suggest
 from prcnn_jax.core.phrases import listed
 from prcnn_jax.core.records import OBJECT, Box
-from prcnn_jax.data.reading import Reading, read_text, tidy, words
+from prcnn_jax.data.reading import Reading, letters, read_text, tidy, words
 
 Point = tuple[float, float]
 Grouping = dict[str, list[str]]
@@ -53,10 +53,10 @@ class PartRule:
         self, names: Sequence[str]
     ) -> Callable[[Sequence[Point | None]], list[Box | None]]:
         """A function from points in the order of `names` (None if hidden) to the parts' boxes."""
-        keys = [_key(name) for name in names]
+        keys = [letters(name) for name in names]
         members = [
             [index for index, key in enumerate(keys) if key in wanted]
-            for wanted in ({_key(name) for name in part} for part in self.grouping.values())
+            for wanted in ({letters(name) for name in part} for part in self.grouping.values())
         ]
 
         def extent(points: list[Point | None]) -> Box | None:
@@ -71,7 +71,9 @@ class PartRule:
 
 def choose_rule(names: Sequence[str], options: PartOptions, reading: Reading) -> PartRule:
     """The rule for a data set with these keypoints. CUB's own keypoints get the paper's."""
-    is_cub = set(map(_key, names)) == {_key(n) for part in CUB_GROUPING.values() for n in part}
+    is_cub = set(map(letters, names)) == {
+        letters(n) for part in CUB_GROUPING.values() for n in part
+    }
     padding, min_points = (CUB_PADDING, CUB_MIN_POINTS) if is_cub else (PADDING, MIN_POINTS)
     if options.file:
         grouping = _read_grouping(options.file, names, reading)
@@ -118,13 +120,15 @@ def _read_grouping(path: Path, names: Sequence[str], reading: Reading) -> Groupi
         table = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not TOML ({error}). {example}") from None
-    if [_key(name) for name in table] == ["parts"] and isinstance(next(iter(table.values())), dict):
+    if [letters(name) for name in table] == ["parts"] and isinstance(
+        next(iter(table.values())), dict
+    ):
         (table,) = table.values()
     if not table:
         raise InputError(f"{path}: names no parts. {example}")
     if not names:
         raise InputError(f"{path}: {reading.source} has no keypoints to group. Leave --parts out.")
-    known = set(map(_key, names))
+    known = set(map(letters, names))
     grouping: Grouping = {}
     for stated, members in table.items():
         part, where = tidy(stated).lower(), f"{path}, {stated}"
@@ -136,11 +140,7 @@ def _read_grouping(path: Path, names: Sequence[str], reading: Reading) -> Groupi
         else:
             grouping[part] = [str(name) for name in members]
             for name in grouping[part]:
-                if _key(name) not in known:
+                if letters(name) not in known:
                     hint = suggest(name, dict.fromkeys(names))
                     reading.problem("parts", where, f'no keypoint is named "{name}". {hint}')
     return grouping
-
-
-def _key(name: str) -> str:
-    return "".join(words(name))

@@ -103,3 +103,8 @@ def words(name: str) -> list[str]:
     """`L_EarBase` gives l, ear, base."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)", " ", tidy(name))
     return re.findall(r"[^\W_]+", folded(spaced))
+
+
+def letters(name: str) -> str:
+    """`L_EarBase` gives learbase."""
+    return "".join(words(name))

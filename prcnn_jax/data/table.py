@@ -14,7 +14,7 @@ from prcnn_jax.core.phrases import listed
 from prcnn_jax.core.records import OBJECT
 from prcnn_jax.data.cells import decimal_mark, is_blank, parse_number
 from prcnn_jax.data.locate import Locator
-from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, read_text, tidy, words
+from prcnn_jax.data.reading import UNREADABLE, Annotation, Reading, letters, read_text, tidy
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -120,12 +120,8 @@ def _rows(
         raise InputError(f"{path}, line {line}: {error}. Check the row's quotes.") from None
 
 
-def _key(name: str) -> str:
-    return "".join(words(name))
-
-
 def _named_columns(names: list[str]) -> dict[str, int]:
-    keys = [_key(name) for name in names]
+    keys = [letters(name) for name in names]
     return {
         column: keys.index(present[0])
         for column, spellings in _COLUMNS.items()
@@ -140,13 +136,13 @@ def _read_header(where: str, names: list[str], reading: Reading) -> _Header:
     corners: dict[str, dict[str, int]] = {OBJECT: {}}
     for column, name in enumerate(names):
         if match := _CORNER_COLUMN.fullmatch(name):
-            corner = _key(match[2]).replace("min", "0").replace("max", "1")
+            corner = letters(match[2]).replace("min", "0").replace("max", "1")
             corners.setdefault(tidy(match[1] or OBJECT).lower(), {})[corner] = column
     used = {*columns.values(), *(c for found in corners.values() for c in found.values())}
-    used_keys = {_key(names[column]) for column in used}
+    used_keys = {letters(names[column]) for column in used}
     ignored = [name for column, name in enumerate(names) if name and column not in used]
 
-    faults = [f"{name} appears twice. Keep one." for name in ignored if _key(name) in used_keys]
+    faults = [f"{name} appears twice. Keep one." for name in ignored if letters(name) in used_keys]
     for slot, found in corners.items():
         lacking = [f"{slot}_{corner}" for corner in _CORNERS if corner not in found]
         if lacking and any(corners.values()):

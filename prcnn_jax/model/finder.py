@@ -13,6 +13,7 @@ from prcnn_jax.core.records import OBJECT
 from prcnn_jax.detect.priors import MixturePrior, NeighbourIndex, neighbour_prior
 from prcnn_jax.detect.search import search
 from prcnn_jax.model.scorers.protocol import Scorer
+from prcnn_jax.model.scorers.whole_photo import WholePhotoScorer
 from prcnn_jax.model.types import STATIC, Candidates, Canvas, Instances, TrainingRecord
 from prcnn_jax.model.windows import for_each_photo
 
@@ -26,10 +27,6 @@ class Geometry:
     alpha: float = field(metadata=STATIC)
     epsilon: float = field(metadata=STATIC)
     neighbours: int = field(metadata=STATIC)
-
-    @classmethod
-    def unconstrained(cls) -> Self:
-        return cls(None, 0.0, math.inf, 0)
 
     @property
     def needs_descriptors(self) -> bool:
@@ -50,6 +47,10 @@ class Finder:
     parts: tuple[str, ...] = field(metadata=STATIC)
     working_size: int = field(metadata=STATIC)
     record: TrainingRecord = field(metadata=STATIC)
+
+    @classmethod
+    def whole_photo(cls, working_size: int, record: TrainingRecord) -> Self:
+        return cls(WholePhotoScorer(), Geometry(None, 0.0, math.inf, 0), (), working_size, record)
 
     @property
     def slots(self) -> tuple[str, ...]:

@@ -1,9 +1,19 @@
-"""Format 1 rewritten as format 2. It works on JSON and arrays alone, so renames cannot break it."""
+"""Opening format 1, in which inference read what it needed from the settings of the training."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from prcnn_jax.storage.bundle import Bundle, join
+from prcnn_jax.classify import Classifier
+from prcnn_jax.detect.priors import MixturePrior, NeighbourIndex
+from prcnn_jax.detect.windows import Detectors
+from prcnn_jax.model.embedder import Crop, Embedder
+from prcnn_jax.model.finder import Finder, Geometry
+from prcnn_jax.model.scorers.detectors import DetectorScorer
+from prcnn_jax.model.scorers.proposal_head import HeadScorer
+from prcnn_jax.model.types import TrainingRecord
+from prcnn_jax.model.windows import WindowFeatures
+from prcnn_jax.nets.network import Network
+from prcnn_jax.proposals.learned import ProposalHead
+from prcnn_jax.storage.bundle import Bundle
 
 _RENAMED = {
     "sharpness": "inverse_temperature",
@@ -12,90 +22,61 @@ _RENAMED = {
 }
 
 
-def from_format_1(old: Bundle) -> Bundle:
+def from_format_1(old: Bundle) -> dict[str, Any]:
+    """The fields of a `Model`, but for its classes."""
     facts, settings = old.facts, old.facts["settings"]
-    count, has_finder = facts["networks"], "finder" in facts
-    networks = [_network(old.piece(f"network{i}"), settings) for i in range(count)]
-    finder = _whole_photo_finder(old)
-    if has_finder:
-        own = old.piece("finder_network" if "finder_network" in facts else "network0")
-        network = _network(own, facts["finder"]["settings"])
-        if "finder_network" in facts or network.arrays.keys() != networks[0].arrays.keys():
-            networks.append(network)
-        finder = _finder(old.piece("finder"), count if len(networks) > count else 0)
-    names = ["object", *facts["finder"]["parts"]] if has_finder else ["whole photo"]
+    networks = [Network.restore(*old.piece(f"network{i}")) for i in range(facts["networks"])]
+    finder = Finder.whole_photo(settings["working_size"], _record(old))
+    if "finder" in facts:
+        own = "finder_network" in facts and Network.restore(*old.piece("finder_network"))
+        finder = _finder(old.piece("finder"), own or networks[0])
+    size, square = settings["features.crop_size"], settings["classifier.crops"] == "square"
+    context = size / (size - 2 * settings["features.context"]) - 1
+    margin = settings["classifier.margin"] if square else context
     crops = [
-        _crop(name, slot if has_finder else None, slot % count, settings)
-        for slot, name in enumerate(names)
+        Crop(name, slot, slot % len(networks), size, square, margin, antialias=square)
+        for slot, name in enumerate(finder.slots)
     ]
-    comparisons = {c: _classifier(old.piece(f"{c}_classifier")) for c in facts["comparisons"]}
-    pieces = {
+    embedder = Embedder.of(crops, networks)
+
+    def classifier(name: str) -> Classifier:
+        return Classifier(**{_RENAMED.get(k, k): v for k, v in old.piece(name).arrays.items()})
+
+    return {
         "finder": finder,
-        "classifier": _classifier(old.piece("classifier")),
-        "comparisons": join({}, comparisons),
-        "networks": join({}, {str(i): network for i, network in enumerate(networks)}),
+        "embedder": embedder if "finder" in facts else embedder.whole_photo(),
+        "classifier": classifier("classifier"),
+        "comparisons": {name: classifier(f"{name}_classifier") for name in facts["comparisons"]},
+        "precision": settings["precision"],
+        "record": _record(old),
     }
-    return join(
-        {"classes": facts["classes"], "settings": settings},
-        {
-            "pieces": join({"precision": settings["precision"], "crops": crops}, pieces),
-            "training_photos": old.piece("training_photos"),
-        },
+
+
+def _finder(old: Bundle, network: Network) -> Finder:
+    settings, stored = old.facts["settings"], old.piece("scorer")
+
+    def read(*keys: str) -> list[Any]:
+        return [settings[key] for key in keys]
+
+    features = WindowFeatures(*read("features.pooling", "features.crop_size", "features.context"))
+    if settings["proposals.method"] == "learned":
+        own = read("learned.input_size", "proposals.limit", "proposals.tiny_part")
+        scorer: Any = HeadScorer(network, ProposalHead.restore(*stored), features, *own)
+    else:
+        own = read("working_size", "proposals.segment_size", "proposals.limit")
+        own.append(tuple(settings["features.scales"]))
+        scorer = DetectorScorer(network, Detectors(**stored.arrays), features, *own)
+    name, alpha, epsilon, k = read(
+        *(f"search.{x}" for x in ("prior", "alpha", "epsilon", "neighbours"))
+    )
+    kind: Any = NeighbourIndex if name == "np" else MixturePrior
+    prior = kind(**old.piece("prior").arrays) if "prior" in old.facts else None
+    geometry = Geometry(prior, alpha, float("inf" if name == "null" else epsilon), k)
+    return Finder(
+        scorer, geometry, tuple(old.facts["parts"]), settings["working_size"], _record(old)
     )
 
 
-def _network(old: Bundle, settings: Mapping[str, Any]) -> Bundle:
-    """A setting chose the layer to read. Now it is the last one stored."""
-    above = ("fc6.",) if settings["features.layer"] == "pool5" else ()
-    return Bundle(old.facts, {k: v for k, v in old.arrays.items() if not k.startswith(above)})
-
-
-def _crop(name: str, slot: int | None, network: int, settings: Mapping[str, Any]) -> dict[str, Any]:
-    size, square = settings["features.crop_size"], settings["classifier.crops"] == "square"
-    context = size / (size - 2 * settings["features.context"]) - 1
-    return {
-        "name": name,
-        "slot": slot,
-        "network": network,
-        "size": size,
-        "square": square and slot is not None,
-        "margin": 0.0 if slot is None else settings["classifier.margin"] if square else context,
-        "antialias": square,
-    }
-
-
-def _classifier(old: Bundle) -> Bundle:
-    return Bundle({"kind": "linear"}, {_RENAMED.get(k, k): v for k, v in old.arrays.items()})
-
-
-def _finder(old: Bundle, network: int) -> Bundle:
-    settings = old.facts["settings"]
-
-    def named(*keys: str) -> dict[str, Any]:
-        return {key.rpartition(".")[2]: settings[key] for key in keys}
-
-    if settings["proposals.method"] == "learned":
-        own = named("learned.input_size", "proposals.limit", "proposals.tiny_part")
-        scorer = {"kind": "proposal_head", "head": old.facts["scorer"]}
-    else:
-        own = named("working_size", "proposals.segment_size", "proposals.limit", "features.scales")
-        scorer = {"kind": "detectors"}
-    features = named("features.pooling", "features.crop_size", "features.context")
-    scorer |= {"network": network, "features": features, "settings": own}
-    prior = Bundle({"kind": None}, {})
-    if "prior" in old.facts:
-        kind = "neighbours" if settings["search.prior"] == "np" else "mixture"
-        prior = Bundle({"kind": kind}, old.piece("prior").arrays)
-    facts = named("working_size", "search.alpha", "search.epsilon", "search.neighbours")
-    if settings["search.prior"] == "null":
-        facts["epsilon"] = "inf"
-    pieces = {"scorer": Bundle(scorer, old.piece("scorer").arrays), "prior": prior}
-    pieces["training_photos"] = old.piece("training_photos")
-    return join({"parts": old.facts["parts"]} | facts, pieces)
-
-
-def _whole_photo_finder(model: Bundle) -> Bundle:
-    facts = {"parts": [], "working_size": model.facts["settings"]["working_size"]}
-    facts |= {"alpha": 0.0, "epsilon": "inf", "neighbours": 0}
-    facts |= {"scorer": {"kind": "whole_photo"}, "prior": {"kind": None}}
-    return join(facts, {"training_photos": model.piece("training_photos")})
+def _record(owner: Bundle) -> TrainingRecord:
+    hashes = owner.piece("training_photos").arrays["hashes"].tobytes().decode()
+    return TrainingRecord(owner.facts["settings"], frozenset(hashes.split()))

@@ -12,8 +12,7 @@ from prcnn_jax.core import boxes
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.records import Status
 from prcnn_jax.model.embedder import Embedder
-from prcnn_jax.model.finder import Finder, Geometry, choose, score
-from prcnn_jax.model.scorers.whole_photo import WholePhotoScorer
+from prcnn_jax.model.finder import Finder, choose, score
 from prcnn_jax.model.types import MIN_ANIMAL_SCORE, STATIC, Canvas, Instances, TrainingRecord
 
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -80,10 +79,9 @@ class Model:
 
     def whole_photo(self) -> Self:
         """The baseline: the same backbone and kind of classifier, on the whole photo."""
-        scorer, geometry = WholePhotoScorer(), Geometry.unconstrained()
         return replace(
             self,
-            finder=replace(self.finder, scorer=scorer, geometry=geometry, parts=()),
+            finder=Finder.whole_photo(self.finder.working_size, self.record),
             embedder=self.embedder.whole_photo(),
             classifier=self.comparisons.get("whole_photo", self.classifier),
             comparisons={},

@@ -1,13 +1,12 @@
 """Fetching a file once into the user's cache, whole and checked."""
 
-import hashlib
 import http.client
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
 from prcnn_jax.core.errors import InputError
-from prcnn_jax.core.files import atomic, user_cache
+from prcnn_jax.core.files import atomic, sha256_of, user_cache
 from prcnn_jax.core.progress import Progress
 
 _MEGABYTE = 10**6
@@ -24,7 +23,7 @@ class RemoteFile:
 def fetch(remote: RemoteFile, progress: Progress) -> Path:
     """The cached copy, which is downloaded first if it is missing or damaged."""
     path = user_cache() / "weights" / remote.url.rpartition("/")[2]
-    if path.is_file() and _sha256(path) == remote.sha256:
+    if path.is_file() and sha256_of(path) == remote.sha256:
         return path
     try:
         with atomic(path) as temporary:
@@ -49,10 +48,5 @@ def _download(remote: RemoteFile, path: Path, title: str, progress: Progress) ->
         if file.tell() != remote.size:
             raise ValueError(f"{file.tell():,} bytes came, in place of {remote.size:,}")
         file.flush()
-        if _sha256(path) != remote.sha256:
+        if sha256_of(path) != remote.sha256:
             raise ValueError("what came has the wrong checksum")
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

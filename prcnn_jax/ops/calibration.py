@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
 # The prior's precision for the log of beta, the growth and each log share.
 _PRIOR_PRECISION = (20.0, 8.0, 12.0)
@@ -31,7 +33,7 @@ class Calibration(NamedTuple):
         present: Bool[np.ndarray, "n sources"],
     ) -> Float[np.ndarray, "n classes"]:
         total = ((present * self.shares)[:, None] @ scores)[:, 0] + bias
-        return np.exp(_log_softmax(self.inverse_temperature[present.sum(axis=1), None] * total))
+        return softmax(self.inverse_temperature[present.sum(axis=1), None] * total, axis=-1)
 
 
 def calibrate(
@@ -47,8 +49,6 @@ def calibrate(
     Summed scores should have a spread of about 1. `evidence` is how many independent examples
     the rows are worth.
     """
-    from scipy.optimize import minimize
-
     count, sources, classes = scores.shape
     scarcity = np.log(sources / np.maximum(np.arange(sources + 1), 1))
     prior = np.array([np.log(1.8 + 0.5 * np.log(classes)), _GROWTH] + [0.0] * sources)
@@ -64,7 +64,7 @@ def calibrate(
         betas, shares = unpack(x)
         factors = betas[counts][..., None] * shown * shares
         logits = factors @ scores + betas[counts][..., None] * bias[:, None]
-        log_shares = _log_softmax(logits)
+        log_shares = log_softmax(logits, axis=-1)
         errors = np.exp(log_shares)
         errors[rows, :, labels] -= 1
         by_temperature = (errors * logits).sum(axis=-1)
@@ -82,8 +82,3 @@ def calibrate(
     bounds = [(-6, 6), (0, 2)] + [(-6, 6) if weigh_sources else (0, 0)] * sources
     best = minimize(objective, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-5).x
     return Calibration(*unpack(best), log_loss(best)[0])
-
-
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    below = logits - logits.max(axis=-1, keepdims=True)
-    return below - np.log(np.exp(below).sum(axis=-1, keepdims=True))

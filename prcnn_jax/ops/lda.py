@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.linalg import cho_factor, cho_solve
 
 
 def class_means(
@@ -56,8 +57,6 @@ def fit_lda(
 
 
 def _solve_ridge(matrix: np.ndarray, ridge: np.floating, right: np.ndarray) -> np.ndarray:
-    from scipy.linalg import cho_factor, cho_solve
-
     shifted = matrix.copy()
     shifted[np.diag_indices_from(shifted)] += ridge
     factor = cho_factor(shifted.T, overwrite_a=True, check_finite=False)

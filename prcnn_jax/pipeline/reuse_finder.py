@@ -14,7 +14,7 @@ from prcnn_jax.inference.predictor import Detections, locate, search
 from prcnn_jax.inference.regions import Region, to_canvas
 from prcnn_jax.inference.runner import Runner
 from prcnn_jax.model.finder import Finder
-from prcnn_jax.model.serialize import load_model, unpack_finder
+from prcnn_jax.model.serialize import load_model, unpack
 from prcnn_jax.nets.network import Network
 from prcnn_jax.pipeline.context import Context
 from prcnn_jax.pipeline.train_finder import regions_around
@@ -50,9 +50,7 @@ def locate_examples(runner: Runner, finder: Finder, examples: Sequence[Example])
 def _open_finder(context: Context, config: Config, source: str | Path) -> Finder:
     if source == SHIPPED:
         stored = load_folder(SHIPPED_FOLDER, lambda bundle: bundle)
-        pieces = stored.piece("pieces")
-        networks = [_needed_network(context, config, **own) for own in pieces.facts["networks"]]
-        return unpack_finder(pieces.piece("finder"), networks, stored.facts["settings"])
+        return unpack(stored, lambda own: _needed_network(context, config, **own.facts))["finder"]
     model = load_model(source)
     if not model.uses_boxes:
         raise InputError(

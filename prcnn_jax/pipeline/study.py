@@ -6,19 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from prcnn_jax import metrics
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.core.records import Dataset
-from prcnn_jax.data.split import independent_groups
 from prcnn_jax.inference.predictor import locate
 from prcnn_jax.model.finder import Finder
 from prcnn_jax.model.model import Model
-from prcnn_jax.ops.folds import held_out_masks
 from prcnn_jax.pipeline.conditions import match, photos_of
 from prcnn_jax.pipeline.context import Context, open_run
 from prcnn_jax.pipeline.evaluate import assess
@@ -108,30 +104,3 @@ class Study:
             return assess(context, model, dataset, dataset.split("test"), boxes_given=False).figures
 
         return list(map(results, subsets))
-
-
-def few_photos(dataset: Dataset, count: int, draws: int, seed: int = 0) -> list[list[int]]:
-    """Random subsets of the training examples, with `count` of each class."""
-    labels = np.array([example.label for example in dataset.split("train")])
-    orders = (np.random.default_rng([seed, draw]).permutation(len(labels)) for draw in range(draws))
-    return [
-        [int(row) for label in np.unique(labels) for row in order[labels[order] == label][:count]]
-        for order in orders
-    ]
-
-
-def training_folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
-    """The training photos alone, with each fold in turn as the test split."""
-    examples = dataset.split("train")
-    labels = np.array([example.label for example in examples])
-    masks = held_out_masks(labels, independent_groups(examples), count, np.random.default_rng(seed))
-    return [
-        dataclasses.replace(
-            dataset,
-            examples=tuple(
-                dataclasses.replace(example, split="test" if held else "train")
-                for example, held in zip(examples, mask, strict=True)
-            ),
-        )
-        for mask in masks
-    ]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from prcnn_jax import metrics
-from prcnn_jax.classify import Classifier, cross_validate, fit_classifier
+from prcnn_jax.classify import Classifier
+from prcnn_jax.classify.fit import cross_validate, fit_classifier
 from prcnn_jax.core.config import Config
 from prcnn_jax.core.records import OBJECT, Example
 from prcnn_jax.data.split import independent_groups

@@ -86,7 +86,7 @@ class _Layers(nn.Module):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ProposalHead:
-    module: _Layers = field(metadata={"static": True})
+    dilations: tuple[int, ...] = field(metadata={"static": True})
     params: dict[str, Any]
     mean: Float[Array | np.ndarray, " c"]
     """Of each channel of the training maps; likewise the deviation."""
@@ -118,11 +118,9 @@ class ProposalHead:
         """The inverse of `export`. The arrays may have been stored as float16."""
         floats = {name: np.asarray(array, np.float32) for name, array in arrays.items()}
         mean, deviation = floats.pop("mean"), floats.pop("deviation")
-        width, outputs = floats["output.kernel"].shape
-        module = _Layers(width, outputs, tuple(architecture["dilations"]))
         # A block's own name, such as "blocks.0", holds a dot.
         params = unflatten_dict({tuple(name.rsplit(".", 2)): x for name, x in floats.items()})
-        return cls(module, params, mean, deviation)
+        return cls(tuple(architecture["dilations"]), params, mean, deviation)
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The architecture as JSON, and the float32 weights by stable names."""
@@ -130,7 +128,7 @@ class ProposalHead:
             "mean": self.mean,
             "deviation": self.deviation,
         }
-        return {"dilations": list(self.module.dilations)}, jax.device_get(arrays)
+        return {"dilations": list(self.dilations)}, jax.device_get(arrays)
 
     def __call__(
         self,
@@ -141,7 +139,8 @@ class ProposalHead:
         """`Cells` with a leading batch axis."""
         batch, rows, columns, _ = maps.shape
         x = (maps.astype(jnp.float32) - self.mean) * (dropout / self.deviation)
-        raw: Any = self.module.apply({"params": self.params}, x)
+        width, outputs = self.params["output"]["kernel"].shape
+        raw: Any = _Layers(width, outputs, self.dilations).apply({"params": self.params}, x)
         raw = raw.reshape(batch, rows * columns, -1, _CELL_OUTPUTS).swapaxes(1, 2)
         # sinh is linear near zero and exponential far off: fine steps close by, and a long reach.
         reach = jnp.sinh(jnp.clip(raw[..., 1:5] + 1, -6, 6)) * grid[1]

@@ -9,7 +9,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from prcnn_jax.core.errors import InputError
-from prcnn_jax.core.files import atomic, write_text
+from prcnn_jax.core.files import atomic, sha256_of, write_text
 from prcnn_jax.storage.bundle import Bundle, read_bundle, to_bytes
 from prcnn_jax.storage.run_folder import RunFolder
 
@@ -73,9 +73,8 @@ def _pieces_sha256(facts: dict[str, Any]) -> str:
 
 def _read_weights(folder: Path, sha256: str) -> Bundle:
     path = _weights_path(folder, sha256)
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-            raise ValueError(f"{path.name} is not the file that was saved")
+    if sha256_of(path) != sha256:
+        raise ValueError(f"{path.name} is not the file that was saved")
     return read_bundle(path)
 
 

@@ -6,7 +6,8 @@ import pytest
 from scipy.special import softmax
 from sklearn.svm import LinearSVC
 
-from prcnn_jax.classify import classify, cross_validate, fit_classifier
+from prcnn_jax.classify import classify
+from prcnn_jax.classify.fit import cross_validate, fit_classifier
 from prcnn_jax.core.errors import InputError
 from prcnn_jax.core.settings.classifier import ClassifierSettings
 

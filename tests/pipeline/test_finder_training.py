@@ -9,7 +9,7 @@ import prcnn_jax as prcnn
 from prcnn_jax.core.progress import Progress
 from prcnn_jax.detect.mining import Rows
 from prcnn_jax.detect.windows import Detectors
-from prcnn_jax.model.scorers.detectors import DetectorScorer, Mine, Settings
+from prcnn_jax.model.scorers.detectors import DetectorScorer, Mine
 from prcnn_jax.model.types import Canvas
 from prcnn_jax.model.windows import WindowFeatures
 from prcnn_jax.nets.load import load_backbone
@@ -25,8 +25,8 @@ def test_mining_keeps_the_hardest_negatives_at_full_size():
     windows = np.float32(np.hstack([near, near + random.uniform(8, 36, near.shape)]))
     pixels = random.integers(0, 256, (96, 96, 3), np.uint8)
     canvas = Canvas(pixels, np.float32([0, 0, 96, 96]), np.float32(1), windows[3:])
-    settings = Settings(96, 50, WINDOWS, config.features.scales)
-    scorer = DetectorScorer(network, None, WindowFeatures.of(config.features), settings)
+    settings = (96, 50, WINDOWS, config.features.scales)
+    scorer = DetectorScorer(network, None, WindowFeatures.of(config.features), *settings)
     features = np.asarray(
         jax.jit(lambda c, w: scorer.features(*scorer.photo(c), w))(canvas, windows)
     )

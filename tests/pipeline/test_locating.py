@@ -27,7 +27,9 @@ def test_the_search_stage_equals_brute_force_at_full_size(box_given, monkeypatch
     candidates = Candidates(windows, scores, absent, np.ones(PHOTOS, np.float32), none)
     monkeypatch.setattr(predictor, "score", lambda *_: candidates)
     detectors = Detectors(0, 0, np.full(3, -9, np.float32))
-    scorer = DetectorScorer(None, detectors, WindowFeatures("shared", 227, 16), None)
+    scorer = DetectorScorer(
+        None, detectors, WindowFeatures("shared", 227, 16), 500, 50, WINDOWS, ()
+    )
     finder = Finder(scorer, Geometry(None, 0.1, 10.0, 0), ("a", "b"), 500, None)
     regions, runner = [Region("", frame, frame, 500)] * PHOTOS, Runner(Devices.select(), "auto")
     found = predictor.search(runner, finder, regions, roots if box_given else None).reported

@@ -23,7 +23,6 @@ from prcnn_jax.pipeline import train_finder
 from prcnn_jax.pipeline.conditions import answer
 from prcnn_jax.pipeline.reuse_finder import locate_examples
 from prcnn_jax.pipeline.train_classifier import embed_examples
-from prcnn_jax.storage.bundle import Bundle
 
 
 def odd_photos(plain, folder):
@@ -142,20 +141,13 @@ class TopHalf(Scorer):
     def refine(self, candidates, chosen):
         return candidates.boxes[chosen]
 
-    def pack(self, number):
-        return Bundle({}, {})
-
-    @classmethod
-    def unpack(cls, bundle, networks):
-        return cls()
-
 
 def test_a_new_scorer_needs_only_its_place_in_the_list(paper, tmp_path, monkeypatch):
     bare = tuple(dataclasses.replace(e, boxes=(None,)) for e in paper.dataset.examples)
     dataset = dataclasses.replace(paper.dataset, examples=bare, parts=())
     with monkeypatch.context() as patch:
-        for module in (train_finder, serialize):
-            patch.setattr(module, "SCORERS", (TopHalf, *SCORERS))
+        patch.setattr(train_finder, "SCORERS", (TopHalf, *SCORERS))
+        patch.setitem(serialize.KINDS, TopHalf.kind, TopHalf)  # Which is made from that list.
         prcnn.train(dataset, tmp_path, paper.config.set(["finetune.steps=0", "search.prior=mg"]))
         (prediction,) = prcnn.predict(prcnn.load_model(tmp_path), paper.photos[0])
     width, height = Image.open(paper.photos[0]).size

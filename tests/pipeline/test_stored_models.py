@@ -86,7 +86,11 @@ def test_a_model_answers_without_its_settings(tmp_path, monkeypatch):
     ("name", "edit", "cause"),
     [
         ("format-1-fast", lambda m: m["settings"].pop("features.crop_size"), "lacks.*crop_size"),
-        ("format-2-trained-parts", lambda m: m["pieces"]["crops"][1].update(size=99), "not what"),
+        (
+            "format-2-trained-parts",
+            lambda m: m["pieces"]["embedder"]["crops"][1].update(size=99),
+            "not what",
+        ),
     ],
 )
 def test_a_change_to_what_inference_reads_is_damage(name, edit, cause, tmp_path):

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-from prcnn_jax.classify import fit_classifier
+from prcnn_jax.classify.fit import fit_classifier
 from prcnn_jax.core.config import Config
 from prcnn_jax.detect.priors import fit_mixture_prior
 from prcnn_jax.model.finder import Finder, Geometry
 from prcnn_jax.model.model import Model
-from prcnn_jax.model.scorers.proposal_head import HeadScorer, Settings
+from prcnn_jax.model.scorers.proposal_head import HeadScorer
 from prcnn_jax.model.types import TrainingRecord
 from prcnn_jax.model.windows import WindowFeatures
 from prcnn_jax.nets.network import Network
@@ -44,8 +44,8 @@ def untrained_model(config: Config, network: Network, rng: np.random.Generator) 
     classifier, _ = fit_classifier(
         features, present, labels, labels, _CLASSES, config.classifier, config.seed
     )
-    settings = Settings(config.learned.input_size, proposals.limit, proposals.tiny_part)
-    scorer = HeadScorer(network, head, WindowFeatures.of(config.features), settings)
+    settings = (config.learned.input_size, proposals.limit, proposals.tiny_part)
+    scorer = HeadScorer(network, head, WindowFeatures.of(config.features), *settings)
     geometry = Geometry(prior, search.alpha, search.epsilon, search.neighbours)
     record = TrainingRecord.of(config, ())
     finder = Finder(scorer, geometry, PARTS, config.working_size, record)

@@ -1,9 +1,9 @@
 """The paper's scorer: selective search's windows, each scored by a linear SVM for each slot."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -30,14 +30,6 @@ from prcnn_jax.storage.cache import Cache, Columns
 _LOG_ABSENT = -1e3
 
 
-@dataclass(frozen=True)
-class Settings:
-    working_size: int
-    segment_size: int
-    limit: int
-    scales: tuple[float, ...]
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class DetectorScorer(Scorer):
@@ -45,7 +37,10 @@ class DetectorScorer(Scorer):
     detectors: Any
     """`Detectors`; None before the first round of training"""
     features: WindowFeatures = field(metadata=STATIC)
-    settings: Settings = field(metadata=STATIC)
+    working_size: int = field(metadata=STATIC)
+    segment_size: int = field(metadata=STATIC)
+    limit: int = field(metadata=STATIC)
+    scales: tuple[float, ...] = field(metadata=STATIC)
 
     kind: ClassVar = "detectors"
 
@@ -56,8 +51,8 @@ class DetectorScorer(Scorer):
     @classmethod
     def fit(cls, data: TrainingData, config: Config) -> Fit:
         proposals, scales = config.proposals, config.features.scales
-        settings = Settings(config.working_size, proposals.segment_size, proposals.limit, scales)
-        scorer = cls(data.network, None, WindowFeatures.of(config.features), settings)
+        own = (config.working_size, proposals.segment_size, proposals.limit, scales)
+        scorer = cls(data.network, None, WindowFeatures.of(config.features), *own)
         train = functools.partial(_train, scorer, data, config.detectors)
         trained = data.cached("detectors", (scorer, config.detectors), train)
         scorer = replace(scorer, detectors=Detectors(**trained.arrays))
@@ -68,9 +63,9 @@ class DetectorScorer(Scorer):
         return 256 if self.features.pooling == "warp" else 32
 
     def propose(self, pixels: np.ndarray, memoize: Memoize) -> np.ndarray:
-        small = read_view(pixels, self.settings.working_size).pixels
-        found = memoize(selective_search)(small, self.settings.segment_size)
-        return keep_best(found, self.settings.limit)
+        small = read_view(pixels, self.working_size).pixels
+        found = memoize(selective_search)(small, self.segment_size)
+        return keep_best(found, self.limit)
 
     def score(self, canvas: Canvas) -> Candidates:
         photo, proposals = self.photo(canvas), canvas.proposals
@@ -95,25 +90,11 @@ class DetectorScorer(Scorer):
 
     def photo(self, canvas: Canvas) -> tuple[Network, Canvas, Pyramid]:
         """The first arguments of `features`."""
-        size = self.settings.working_size
-        scales = self.settings.scales if self.features.pooling == "shared" else ()
+        size = self.working_size
+        scales = self.scales if self.features.pooling == "shared" else ()
         sides = [max(round(scale * size), 64) for scale in scales]
         whole = jnp.array([0.0, 0.0, size, size])
         return self.network, canvas, Pyramid.of(self.network, canvas, whole, sides)
-
-    def pack(self, number: Callable[[Network], int]) -> Bundle:
-        facts = {"features": asdict(self.features), "settings": asdict(self.settings)}
-        return Bundle(facts | {"network": number(self.network)}, self.detectors._asdict())
-
-    @classmethod
-    def unpack(cls, bundle: Bundle, networks: Sequence[Network]) -> Self:
-        facts, settings = bundle.facts, bundle.facts["settings"]
-        return cls(
-            networks[facts["network"]],
-            Detectors(**bundle.arrays),
-            WindowFeatures(**facts["features"]),
-            Settings(**settings | {"scales": tuple(settings["scales"])}),
-        )
 
 
 def _train(

@@ -1,9 +1,8 @@
 """The scorer of `fast` and `accurate`: a learned head on one feature map of the photo."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -25,20 +24,15 @@ from prcnn_jax.storage.cache import Cache
 _SECOND_PASS_GROWTH = 1.5
 
 
-@dataclass(frozen=True)
-class Settings:
-    input_size: int
-    limit: int
-    tiny_part: float
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class HeadScorer(Scorer):
     network: Network
     head: ProposalHead
     features: WindowFeatures = field(metadata=STATIC)
-    settings: Settings = field(metadata=STATIC)
+    input_size: int = field(metadata=STATIC)
+    limit: int = field(metadata=STATIC)
+    tiny_part: float = field(metadata=STATIC)
 
     kind: ClassVar = "proposal_head"
     cost = 4
@@ -52,12 +46,12 @@ class HeadScorer(Scorer):
         name, proposals = "proposal head", config.proposals
         train = functools.partial(_train, data, config)
         trained = data.cached(name, (config.learned, config.seed), train)
-        scorer = cls(
-            data.network,
+        head, features = (
             ProposalHead.restore(*trained.piece("head")),
             WindowFeatures.of(config.features),
-            Settings(config.learned.input_size, proposals.limit, proposals.tiny_part),
         )
+        own = (config.learned.input_size, proposals.limit, proposals.tiny_part)
+        scorer = cls(data.network, head, features, *own)
         return Fit(scorer, data.parts, data.boxes[:, 0], {name: trained.piece("curves").arrays})
 
     def score(self, canvas: Canvas) -> Candidates:
@@ -80,18 +74,18 @@ class HeadScorer(Scorer):
         return vote(windows[chosen], windows, candidates.log_scores)
 
     def _map(self, canvas: Canvas, region: Array) -> Pyramid:
-        return Pyramid.of(self.network, canvas, region, [self.settings.input_size])
+        return Pyramid.of(self.network, canvas, region, [self.input_size])
 
     def _proposals(self, canvas: Canvas, pyramid: Pyramid) -> Proposals:
         grid = self.network.module.grid
-        found = learned.propose(self.head, pyramid.maps[0], grid, self.settings.limit)
+        found = learned.propose(self.head, pyramid.maps[0], grid, self.limit)
         moved = boxes.reframe(found.boxes, pyramid.square, pyramid.region)
         return found._replace(boxes=boxes.intersect(moved, canvas.frame))
 
     def _with_second_pass(self, canvas: Canvas, first: Proposals) -> Proposals:
         """Tiny parts are the commonest misses, so the region round such an object is run again."""
         frame, best = canvas.frame, first.boxes[:, 0]
-        tiny = boxes.area(best[1:]) < self.settings.tiny_part**2 * boxes.area(frame)
+        tiny = boxes.area(best[1:]) < self.tiny_part**2 * boxes.area(frame)
         again = (first.presence[0] >= MIN_ANIMAL_SCORE) & tiny.any() & boxes.present(best[0])
 
         def second_pass() -> Proposals:
@@ -101,21 +95,6 @@ class HeadScorer(Scorer):
             return jax.tree.map(lambda new, old: jnp.where(better, new, old), second, first)
 
         return if_any_photo(again, second_pass, first)
-
-    def pack(self, number: Callable[[Network], int]) -> Bundle:
-        architecture, arrays = self.head.export()
-        facts = {"features": asdict(self.features), "settings": asdict(self.settings)}
-        return Bundle(facts | {"network": number(self.network), "head": architecture}, arrays)
-
-    @classmethod
-    def unpack(cls, bundle: Bundle, networks: Sequence[Network]) -> Self:
-        facts = bundle.facts
-        return cls(
-            networks[facts["network"]],
-            ProposalHead.restore(facts["head"], bundle.arrays),
-            WindowFeatures(**facts["features"]),
-            Settings(**facts["settings"]),
-        )
 
 
 def _train(data: TrainingData, config: Config, scratch: Cache) -> Bundle:

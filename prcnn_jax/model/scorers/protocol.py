@@ -1,7 +1,7 @@
 """What every scorer does, and what it may ask of the training set."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -55,7 +55,10 @@ class Fit(NamedTuple):
 
 
 class Scorer(Protocol):
-    """A frozen dataclass that is a pytree. The methods with a body are defaults to inherit."""
+    """A frozen dataclass that is a pytree. The methods with a body are defaults to inherit.
+
+    A model stores its fields: networks, arrays, numbers, text, and tuples and dicts of those.
+    """
 
     kind: ClassVar[str]
     """Its name in stored models."""
@@ -84,9 +87,3 @@ class Scorer(Protocol):
 
     def refine(self, candidates: Candidates, chosen: Int[Array, " slots"]) -> Array:
         """The boxes [slots, 4] to report for the candidates that the search chose."""
-
-    def pack(self, number: Callable[[Network], int]) -> Bundle:
-        """JSON and arrays. A network is stored apart, under the number that it is given."""
-
-    @classmethod
-    def unpack(cls, bundle: Bundle, networks: Sequence[Network]) -> Self: ...

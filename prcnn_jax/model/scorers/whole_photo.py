@@ -1,8 +1,7 @@
 """The scorer with one box, the whole photo: for data without boxes, and as the baseline."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,6 @@ from prcnn_jax.core.config import Config
 from prcnn_jax.core.records import Dataset
 from prcnn_jax.model.scorers.protocol import Fit, Scorer, TrainingData
 from prcnn_jax.model.types import Candidates, Canvas
-from prcnn_jax.nets.network import Network
-from prcnn_jax.storage.bundle import Bundle
 
 
 @jax.tree_util.register_dataclass
@@ -39,10 +36,3 @@ class WholePhotoScorer(Scorer):
     def refine(self, candidates: Candidates, chosen: Array) -> Array:
         """The frame says nothing of where the animal is, so no box is reported."""
         return jnp.zeros((1, 4))
-
-    def pack(self, number: Callable[[Network], int]) -> Bundle:
-        return Bundle({}, {})
-
-    @classmethod
-    def unpack(cls, bundle: Bundle, networks: Sequence[Network]) -> Self:
-        return cls()

@@ -35,30 +35,23 @@ class Steps:
     """Holds only what is compiled in, so that another schedule or seed reuses the program."""
 
     module: CropClassifier
-    momentum: float
-    weight_decay: float
-    head_rate_factor: float
-    dropout: float
+    settings: FinetuneSettings
     passes: int
     """How many pieces a device takes its rows in, when they do not fit its memory at once."""
 
     @classmethod
     def of(cls, module: CropClassifier, settings: FinetuneSettings, passes: int = 1) -> "Steps":
+        compiled_in = ("momentum", "weight_decay", "head_rate_factor", "dropout")
         return cls(
-            module,
-            settings.momentum,
-            settings.weight_decay,
-            settings.head_rate_factor,
-            settings.dropout,
-            passes,
+            module, FinetuneSettings(**{k: getattr(settings, k) for k in compiled_in}), passes
         )
 
     def optimiser(self, rate: Any) -> optax.GradientTransformation:
         return optax.chain(
-            optax.add_decayed_weights(self.weight_decay),
-            optax.sgd(rate, self.momentum),
+            optax.add_decayed_weights(self.settings.weight_decay),
+            optax.sgd(rate, self.settings.momentum),
             optax.masked(
-                optax.scale(self.head_rate_factor),
+                optax.scale(self.settings.head_rate_factor),
                 lambda params: in_layers(params, self.module.fresh),
             ),
         )
@@ -99,7 +92,7 @@ class Steps:
 
     def _loss(self, params: Any, batch: Any) -> tuple[Array, Float[Array, "2"]]:
         keys = jax.random.wrap_key_data(batch.dropout_key, impl="threefry2x32")
-        keep = 1 - self.dropout
+        keep = 1 - self.settings.dropout
 
         def drop(values: Array, layer: int) -> Array:
             def kept(key: Array) -> Array:

@@ -1,10 +1,13 @@
-"""What the experiment scripts begin and end with."""
+"""What the experiment scripts share: their data, its subsets, and their tables."""
 
+import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from prcnn_jax.cli.options import require_data
 from prcnn_jax.core.config import Config
@@ -13,6 +16,8 @@ from prcnn_jax.core.files import write_text
 from prcnn_jax.core.records import Dataset
 from prcnn_jax.data.dataset import load_dataset
 from prcnn_jax.data.download import download_cub
+from prcnn_jax.data.split import independent_groups
+from prcnn_jax.ops.folds import held_out_masks
 from prcnn_jax.pipeline.study import Study
 
 
@@ -56,3 +61,30 @@ def publish(stem: Path, dataset: Dataset, tables: Sequence[str], figures: Any) -
     write_text(stem.with_suffix(".md"), markdown)
     write_text(stem.with_suffix(".json"), json.dumps(figures, indent=1) + "\n")
     print(f"{markdown}\nWritten to {stem}.*")
+
+
+def few_photos(dataset: Dataset, count: int, draws: int, seed: int = 0) -> list[list[int]]:
+    """Random subsets of the training examples, with `count` of each class."""
+    labels = np.array([example.label for example in dataset.split("train")])
+    orders = (np.random.default_rng([seed, draw]).permutation(len(labels)) for draw in range(draws))
+    return [
+        [int(row) for label in np.unique(labels) for row in order[labels[order] == label][:count]]
+        for order in orders
+    ]
+
+
+def training_folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
+    """The training photos alone, with each fold in turn as the test split."""
+    examples = dataset.split("train")
+    labels = np.array([example.label for example in examples])
+    masks = held_out_masks(labels, independent_groups(examples), count, np.random.default_rng(seed))
+    return [
+        dataclasses.replace(
+            dataset,
+            examples=tuple(
+                dataclasses.replace(example, split="test" if held else "train")
+                for example, held in zip(examples, mask, strict=True)
+            ),
+        )
+        for mask in masks
+    ]
