@@ -26,11 +26,11 @@ class Config:
     weights: str | None = None
     """A file for `backbone`, in place of its download."""
     seed: Annotated[int, Within(0, 2**31 - 1)] = 0
-    """Of everything random."""
+    """The seed of everything random."""
     working_size: Pixels = 500
     """The longer side at which a photo is searched."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the networks' products. `auto` is bfloat16 where the hardware has it."""
+    """The number type of the networks' products. `auto` is bfloat16 where the hardware has it."""
     features: FeatureSettings = FeatureSettings()
     proposals: ProposalSettings = ProposalSettings()
     learned: LearnedSettings = LearnedSettings()

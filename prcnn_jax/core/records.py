@@ -63,7 +63,7 @@ class Dataset:
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """The names of an example's boxes."""
+        """The names of an example's boxes: the object's, then its parts'."""
         return (OBJECT, *self.parts)
 
     @property

@@ -171,7 +171,7 @@ def _cautions(examples: list[Example], classes: list[str]) -> list[str]:
         ("photo", "in both splits, and so left out of the test"): [
             file_names[digest] for digest, sides in photos.items() if len(sides) > 1
         ],
-        ("group", "in both splits, which flatters the test figures"): [
+        ("group", "in both splits, which makes the test figures too high"): [
             group for group, sides in groups.items() if group and len(sides) > 1
         ],
         ("animal", "under more than one class"): [

@@ -90,7 +90,7 @@ def train_run(
         context.progress.say("The split was made here, so the saved model learns from all photos.")
         examples = dataset.split("train") + dataset.split("test")
         trained = fit(context, dataset, examples, config, reused)
-        # A fine-tuned network has seen every fold, so its folds would flatter it.
+        # A fine-tuned network has seen every fold, so they would overstate its accuracy.
         if len(examples) <= _FEW_EXAMPLES and config.finetune.steps == 0:
             used = "true" if dataset.has_boxes else "found" if reused else "none"
             rates = cross_validated(context, config, len(dataset.classes), trained.data)

@@ -89,7 +89,9 @@ def test_two_hosts_of_two_devices_train_what_one_device_does(paper, drawn, start
     assert results["device"].startswith("4 x")
     assert results["pcp"] == paper.results["pcp"]
     ours, theirs = (read_bundle(r / "training.safetensors").arrays for r in (run, paper.run))
-    assert ours["curves/0/loss"][:20] == pytest.approx(theirs["curves/0/loss"][:20], rel=1e-2)
+    # Sums over other devices round otherwise, and each later step magnifies that several times.
+    for curve in ("curves/0/loss", "curves/1/loss", "curves/2/loss"):
+        assert ours[curve][:8] == pytest.approx(theirs[curve][:8], rel=1e-3)
     assert results["accuracy"]["oracle"] == paper.results["accuracy"]["oracle"]
 
 

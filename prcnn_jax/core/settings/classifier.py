@@ -23,4 +23,4 @@ class ClassifierSettings:
     least_probability: Share = 0.5
     """An answer less likely than this is `unsure`."""
     strange_share: Share = 0.05
-    """So is a photo less like the training photos than all but this share of held-out ones."""
+    """The share of held-out training photos that count as unfamiliar, and so as `unsure`."""

@@ -23,6 +23,6 @@ class LearnedSettings:
     learning_rate: Annotated[float, Within(1e-6, 0.1)] = 0.004
     """The highest rate, reached after a twentieth of the steps."""
     weight_decay: Share = 0.2
-    """Of the head's kernels, for each unit of the learning rate."""
+    """The decay of the head's kernels, for each unit of the learning rate."""
     dropout: Annotated[float, Within(0, 0.95)] = 0.2
     """The share of a map's channels that a step leaves out."""

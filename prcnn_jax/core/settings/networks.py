@@ -50,14 +50,14 @@ class FinetuneSettings:
     drop_factor: Share = 0.1
     """What the rate is multiplied by then."""
     momentum: Share = 0.9
-    """Of SGD."""
+    """The momentum of stochastic gradient descent."""
     weight_decay: NonNegative = 0.0005
-    """Of SGD."""
+    """The weight decay of stochastic gradient descent."""
     dropout: Annotated[float, Within(0, 0.95)] = 0.5
     """The share of fc6 and fc7 that is dropped."""
     mirror: bool = True
     """Mirror half of the crops."""
     head_deviation: Positive = 0.01
-    """Of the new class layer's first weights."""
+    """The standard deviation of the new class layer's first weights."""
     checkpoint_seconds: NonNegative = 120.0
     """Time between checkpoints."""
