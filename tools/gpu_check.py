@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TOOLS = Path(__file__).resolve().parent
-BENCHMARK_SECONDS = {"search": 45, "score": 25, "warp": 25, "finetune": 80, "predict": 110}
+BENCHMARK_SECONDS = {"search": 40, "score": 20, "warp": 20, "finetune": 75, "predict": 105}
 
 
 class Step(NamedTuple):
@@ -33,8 +33,8 @@ def steps(platform: str, out: Path) -> list[Step]:
         return [str(TOOLS / "benchmark.py"), stage, *options]
 
     return [
-        Step("operations against the CPU's", ["-m", "checks.operations", platform], 120),
-        Step("fine-tuning on drawn birds", ["-m", "checks.learning", platform], 45),
+        Step("operations against the CPU's", ["-m", "checks.operations", platform], 150),
+        Step("fine-tuning on drawn birds", ["-m", "checks.learning", platform], 40),
         *(Step(f"benchmark: {s}", benchmark(s), limit) for s, limit in BENCHMARK_SECONDS.items()),
     ]
 

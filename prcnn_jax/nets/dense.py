@@ -13,11 +13,14 @@ from prcnn_jax.core.hardware import precision_of
 def dense(
     features: int, dtype: Any, result: Any = jnp.float32, kind: Any = nn.Dense, **fields: Any
 ) -> nn.Dense:
-    """The factors are rounded to `dtype`, and the bias and the output to `result`."""
+    """The factors are rounded to `dtype`, and their product to `result`.
+
+    The bias stays float32, since its gradient is a sum over all rows.
+    """
     return kind(
         features,
         precision=precision_of(dtype),
-        promote_dtype=lambda x, w, b, **_: (x.astype(dtype), w.astype(dtype), b.astype(result)),
+        promote_dtype=lambda x, w, b, **_: (x.astype(dtype), w.astype(dtype), b),
         dot_general=functools.partial(jax.lax.dot_general, preferred_element_type=result),
         **fields,
     )

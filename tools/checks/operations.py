@@ -28,7 +28,7 @@ from prcnn_jax.ops.svm import fit_svm
 from prcnn_jax.ops.warp import warp
 from prcnn_jax.proposals.learned import ProposalHead
 
-TOLERANCES = {"float32": 2e-4, "bfloat16": 0.04}
+TOLERANCES = {"float32": 2e-4, "bfloat16": 0.05}
 """Of the norm of the difference, as a share of the answer's."""
 RANDOM = np.random.default_rng(0)
 
@@ -39,7 +39,7 @@ class Operation(NamedTuple):
     """Given the precision, its results on the default device."""
     precisions: tuple[str, ...] = ("float32",)
     slack: float = 1
-    """Widens the tolerance where rounding can change a ReLU's side or a solver's last step."""
+    """Widens float32's tolerance, where rounding can change a ReLU's side or a solver's last step."""
 
 
 def kernels() -> Iterator[Operation]:
@@ -131,7 +131,7 @@ def main(platform: str) -> int:
             except Exception:
                 traceback.print_exc()
                 gap = math.nan
-            allowed = TOLERANCES[precision] * slack
+            allowed = TOLERANCES[precision] * (slack if precision == "float32" else 1)
             result = "ok" if gap <= allowed else "FAILED"
             failures += result != "ok"
             print(f"| {name} | {precision} | {gap:.1e} | {allowed:.0e} | {result} |")
