@@ -25,9 +25,9 @@ benchmark: $(VENV)/installed-test
 	mkdir -p runs
 	$(BIN)/python tools/benchmark.py --json runs/benchmark.json
 
-# Installs nothing: it uses the JAX and PyTorch that the machine has.
+# Installs nothing: it uses the JAX and PyTorch of .venv, or else of the machine.
 gpu-check:
-	$(PYTHON) tools/gpu_check.py
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tools/gpu_check.py
 
 # Any Python can install uv. Outside this folder, pyenv does not insist on .python-version.
 $(UV):

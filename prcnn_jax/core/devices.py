@@ -59,10 +59,6 @@ class Devices:
         return len(self.everywhere)
 
     @property
-    def platform(self) -> str:
-        return str(self.everywhere[0].platform)
-
-    @property
     def name(self) -> str:
         return f"{self.count} x {self.everywhere[0].device_kind}"
 

@@ -20,7 +20,8 @@ from prcnn_jax.inference.runner import Runner
 from prcnn_jax.model.model import Model
 from prcnn_jax.model.types import Canvas
 
-_MIN_COST = 4
+_CROPS_COST = 4
+"""The batch must also fit a photo's crops, however little the scorer takes."""
 _BATCHES_AT_ONCE = 2
 """One has the device while the other is between steps on the host."""
 
@@ -61,7 +62,7 @@ def predictions(
     if top < 1:
         raise InputError(f"top={top}: ask for at least one class.")
     finder, runner = model.finder, Runner(devices or Devices.select(), model.precision)
-    size = runner.batch_size(len(photos), max(finder.scorer.cost, _MIN_COST))
+    size = runner.batch_size(len(photos), max(finder.scorer.cost, _CROPS_COST))
     runner = replace(runner, fixed_batch=size)
 
     def open_photo(source: Source) -> _Opened | PhotoError:

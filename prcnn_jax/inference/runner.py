@@ -22,7 +22,7 @@ from prcnn_jax.storage.cache import Columns
 
 _CROP_BYTES = 48 << 20
 """A generous guess at the device memory that one crop's pass through a network takes."""
-_MIN_COST = 1 / 64
+_MIN_COST = 0.25
 
 # A network is rounded and sent to the devices once, however many runners use it.
 _NETWORKS: weakref.WeakKeyDictionary[Network, dict[Any, Network]] = weakref.WeakKeyDictionary()

@@ -1,6 +1,7 @@
 """The whole model and its three pure steps, `locate`, `embed` and `classify`."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, get_args
 
 import jax
@@ -72,7 +73,7 @@ class Model:
     def uses_boxes(self) -> bool:
         return any(crop.slot is not None for crop in self.embedder.crops)
 
-    @property
+    @cached_property
     def config(self) -> Config:
         """The settings that it was trained with. Inference never reads them."""
         return Config.from_record(self.record.settings)

@@ -92,7 +92,7 @@ def assess(
             "data": data,
             "finder": "trained" if model.uses_boxes else "none",
             "classifier": {},
-            "settings": model.record.settings,
+            "settings": dict(model.record.settings),
             "versions": {"prcnn_jax": __version__, "python": platform.python_version()} | versions,
             "device": context.devices.name,
         }

@@ -33,7 +33,8 @@ def reuse_finder(context: Context, config: Config, source: FinderSource) -> tupl
     finder = source if isinstance(source, Finder) else _open_finder(context, config, source)
     theirs = Config.from_record(finder.record.settings)
     config = replace(config, **{name: getattr(theirs, name) for name in FINDER_SECTIONS})
-    return config.set({"proposals.backbone": theirs.for_finder().backbone}), finder
+    backbone = theirs.proposals.backbone or theirs.backbone
+    return config.set({"proposals.backbone": backbone, "working_size": finder.working_size}), finder
 
 
 def locate_examples(runner: Runner, finder: Finder, examples: Sequence[Example]) -> Detections:

@@ -39,7 +39,7 @@ class Operation(NamedTuple):
     """Given the precision, its results on the default device."""
     precisions: tuple[str, ...] = ("float32",)
     slack: float = 1
-    """Widens float32's tolerance, where rounding can change a ReLU's side or a solver's last step."""
+    """Widens float32's tolerance, where rounding can flip a ReLU or end a solver sooner."""
 
 
 def kernels() -> Iterator[Operation]:

@@ -18,7 +18,7 @@ class ProposalSettings:
     segment_size: Count = 50
     """Selective search segments at this k, twice it and three times it."""
     tiny_part: Share = 0.065
-    """A learned finder makes a second pass when a part's side is under this share of the photo's."""
+    """A learned finder runs again when a part's side is under this share of the photo's."""
     backbone: BackboneName | None = None
     """The part finder's network; `none` is `backbone`."""
     weights: str | None = None
