@@ -29,8 +29,9 @@ def answer(
     `boxes_given` adds the conditions that hand the model true boxes.
     """
     photos = photos_of(examples, model.finder)
-    result = predictor.recognise(runner, model, photos, "test crops, box unknown")
     baseline = predictor.recognise(runner, model.whole_photo(), photos, "test photos")
+    name = "test crops, box unknown" if model.uses_boxes else "test photos"
+    result = predictor.recognise(runner, model, photos, name)
     detections = result.detections
     matched, true = match(model.finder, dataset, examples, detections)
     probabilities = {

@@ -62,9 +62,11 @@ def embed_examples(
         ]
         return np.stack([one.features[:, 0] for one in each]), each[0].present[:, 0]
 
-    parts, present = views("crops", embedder, detections)
+    baseline = embedder.whole_photo()
+    differs = baseline.crops != embedder.crops
+    parts, present = views("crops" if differs else "photos", embedder, detections)
     features = {"parts": parts}
-    if (baseline := embedder.whole_photo()).crops != embedder.crops:
+    if differs:
         photos = [Region.whole(example.photo, config.working_size) for example in examples]
         no_boxes = Detections.given(photos, np.zeros((len(photos), 1, 4), np.float32))
         features["whole_photo"], _ = views("photos", baseline, no_boxes)
