@@ -2,15 +2,12 @@
 
 import importlib
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
 
-# XLA uses half of an AVX-512 register unless it is asked before it starts. Asking for more than
-# a CPU has slows the search by a quarter.
-_flags, _cpu = os.environ.get("XLA_FLAGS", ""), Path("/proc/cpuinfo")
-if "xla_cpu_prefer_vector_width" not in _flags and _cpu.exists() and "avx512f" in _cpu.read_text():
+# XLA uses half of an AVX-512 register unless it is asked before it starts.
+if "xla_cpu_prefer_vector_width" not in (_flags := os.environ.get("XLA_FLAGS", "")):
     os.environ["XLA_FLAGS"] = f"{_flags} --xla_cpu_prefer_vector_width=512".strip()
 
 if TYPE_CHECKING:
