@@ -27,6 +27,7 @@ MAX_TRIPLES = 200**3
 _TRIAL_ROOTS = 4
 _ROUNDING = 1e-4
 _TILES_A_STEP, _PRUNED_TILES_A_STEP = 2048, 512
+_FEW_WINDOWS = 1000
 _WINDOWS_AT_ONCE = 1 << 19
 
 
@@ -90,7 +91,9 @@ def _search(inputs: Inputs, prune: bool, on_cpu: bool) -> Found:
             return all_pair_totals(problem)
         if prune:
             return root_totals(problem, _pruning_budget(problem), _PRUNED_TILES_A_STEP)
-        return root_totals(problem, _full_budget(problem), _TILES_A_STEP)
+        # Longer steps share work among cores better, but a small search would not fill one.
+        tiles = _TILES_A_STEP * (2 if windows > _FEW_WINDOWS else 1)
+        return root_totals(problem, _full_budget(problem), tiles)
 
     batch = problems(inputs)
     images, _, windows = batch.scores.shape
