@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from prcnn_jax.core.errors import InputError
-from prcnn_jax.detect import search as search_module
+from prcnn_jax.core.hardware import forms_of
 from prcnn_jax.detect.priors import MixturePrior
 from prcnn_jax.detect.search import search, search_all_triples
 
@@ -166,13 +166,13 @@ def test_a_component_of_no_weight_and_windows_of_no_area():
 
 
 @pytest.mark.parametrize("prior", PRIORS[1:])
-def test_the_accelerators_form_under_an_outer_jit(monkeypatch, prior):
-    monkeypatch.setattr(search_module, "current_platform", lambda: "gpu")
+def test_the_accelerators_form_under_an_outer_jit(prior):
     arguments = scene(7, prior) | {"absent": np.array([[0.5, -9], [-9, -9], [0, 0]])}
     arguments["valid"][:, :3] = False
     expected = brute_force(**arguments)
     arguments["boxes"][:, :3] = 0
-    assert_same(jax.jit(search)(**arguments), expected)
+    with forms_of("gpu"):
+        assert_same(jax.jit(search)(**arguments), expected)
 
 
 def test_constant_arguments_under_an_outer_jit():
