@@ -46,6 +46,11 @@ def stack(items: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *items)
 
 
+def concatenate(batches: Iterable[Any]) -> Any:
+    """Trees of arrays joined along their leading axis."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
+
 def take(batch: Any, rows: Any) -> Any:
     """The same rows of every array in a tree."""
     return jax.tree.map(lambda leaf: leaf[rows], batch)

@@ -7,13 +7,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from prcnn_jax.classify import Classifier
 from prcnn_jax.core import boxes
-from prcnn_jax.core.batches import take
+from prcnn_jax.core.batches import concatenate, take
 from prcnn_jax.inference.regions import Region, to_canvas, to_photo
 from prcnn_jax.inference.runner import Runner, Task
 from prcnn_jax.model import finder as finding
@@ -130,7 +129,7 @@ def embed(
     """Training adds views: odd ones are mirrored, and from the third on the boxes are jittered."""
     found, frames = detections.instances.boxes, detections.frames
     if view >= 2:
-        found, frames = jittered(found, (seed, view)), jittered(frames, (seed, view))
+        found, frames = _jittered(found, (seed, view)), _jittered(frames, (seed, view))
     crops = embedder.regions(found, frames).astype(np.float32)
     rows, cost = (crops, np.full(len(crops), view % 2 == 1)), crops[0, ..., 0].size
     features = runner.run(Task(name, _embed, (embedder,), cost, detections.regions, rows))
@@ -145,7 +144,7 @@ def classify(
     return Answers(**runner.uncached().run(task))
 
 
-def jittered(found: np.ndarray, seed: Sequence[int]) -> np.ndarray:
+def _jittered(found: np.ndarray, seed: Sequence[int]) -> np.ndarray:
     shift, stretch = np.random.default_rng(seed).normal(size=(2, *found.shape[:-1], 2))
     sides = boxes.sides(found)
     centres = boxes.centres(found) + _SHIFT * shift * sides
@@ -158,7 +157,7 @@ def _replaced(first: Detections, photos: Sequence[int], more: Detections) -> Det
     for photo, own in itertools.groupby(range(len(photos)), photos.__getitem__):
         rows[photo] = len(rows) + max(own, key=scores.__getitem__)
     regions = [*first.regions, *more.regions]
-    both = jax.tree.map(lambda *x: np.concatenate(x), first.instances, more.instances)
+    both = concatenate([first.instances, more.instances])
     return Detections([regions[row] for row in rows], take(both, rows))
 
 

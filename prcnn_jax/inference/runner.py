@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from prcnn_jax.core import boxes
-from prcnn_jax.core.batches import batch_plan, prefetch, stack, take
+from prcnn_jax.core.batches import batch_plan, concatenate, prefetch, stack, take
 from prcnn_jax.core.devices import Devices
 from prcnn_jax.data.loader import Feed, thread_batches
 from prcnn_jax.inference.regions import Propose, Region
@@ -61,7 +61,7 @@ class Runner:
         """The step's outputs, with a row for each region."""
         plan = self.plan(len(task.regions), task.cost)
         outputs = self.dispatch(task.step, task.pieces, self.batches(task, plan), len(task.regions))
-        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *outputs)
+        return concatenate(outputs)
 
     def uncached(self) -> "Runner":
         """For steps that take less time than their cache would."""
@@ -92,8 +92,8 @@ class Runner:
         """The task's input, on the devices."""
         rows = (self.devices.shard(take(task.rows, numbers)) for numbers in plan)
         if self.held and self.held[0] is task.regions:
-            canvases = self.held[1]
-            return zip([canvases if task.scorer else Canvas(*canvases[:3])], rows, strict=True)
+            canvases = self.held[1] if task.scorer else self.held[1]._replace(proposals=None)
+            return zip([canvases], rows, strict=True)
         return zip(map(self.devices.shard, self._canvases(task, plan)), rows, strict=True)
 
     def dispatch(

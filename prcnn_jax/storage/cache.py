@@ -94,7 +94,8 @@ class Cache:
             shelf.rows(name, new, lambda: itertools.chain(batches(missing), [{"key": new}]))
         else:
             self.progress.cached(name)
-        known = _rows_by_key(shelf.folder)
+        if not all(key in known for key in keys):  # On any host whose listing lacks them.
+            known = _rows_by_key(shelf.folder)
         places = [known[key] for key in keys]
         columns, first = places[0]
         if all(own is columns and row == first + i for i, (own, row) in enumerate(places)):
